@@ -1,0 +1,1 @@
+"""The recipe that trains face-starter. Run it as ``python -m models.train FOLDER --out FILE``."""
