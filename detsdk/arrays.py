@@ -1,0 +1,12 @@
+"""Names for the array types that pass between the layers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.intp]
+Size: TypeAlias = tuple[int, int]
+"""Width, then height, in pixels."""

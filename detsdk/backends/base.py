@@ -1,0 +1,114 @@
+"""The seam between detsdk and a runtime: tensors in, tensors out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detsdk.arrays import Array, Size
+from detsdk.errors import InferenceError, OptionError
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    threads: int
+    device: str = "cpu"
+    precision: str = "fp32"
+    """The arithmetic asked of the runtime, as opposed to what the file stores."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What really runs a model."""
+
+    name: str
+    version: str
+    device: str
+    threads: int
+    precision: str = "fp32"
+    emulates: str | None = None
+    """Set when this runtime stands in for another, such as "tnn" or "nnie"."""
+
+    def __str__(self) -> str:
+        actual = (
+            f"{self.name} {self.version} ({self.device}, {self.threads} thread{'s' * (self.threads != 1)})"
+        )
+        if self.emulates is None:
+            return actual
+        estimate = "" if self.precision == "fp32" else f" {self.precision}, an estimate,"
+        return f"{self.emulates}{estimate} emulated by {actual}"
+
+
+@dataclass(frozen=True)
+class InputInfo:
+    shape: tuple[int | None, ...]
+    """None marks an axis that the file leaves free."""
+    dtype: np.dtype
+
+    @property
+    def channels_last(self) -> bool:
+        return self.shape[3] == 3 and self.shape[1] != 3
+
+    @property
+    def sides(self) -> tuple[int | None, int | None]:
+        """Width and height."""
+        height, width = self.shape[1:3] if self.channels_last else self.shape[2:4]
+        return width, height
+
+    @property
+    def fixed_size(self) -> Size | None:
+        width, height = self.sides
+        return (width, height) if width and height else None
+
+
+class Backend(ABC):
+    """One loaded model. It is safe to share between threads, and its results are the caller's to keep."""
+
+    runtime: Runtime
+    input: InputInfo
+    output_names: tuple[str, ...]
+    metadata: Mapping[str, str]
+    needs_calibration = False
+    _closed = False
+
+    def run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
+        """The outputs called `names`, each with its batch axis."""
+        if self._closed:
+            raise InferenceError("The model has been closed. Load it again.")
+        # Native runtimes answer a wrong tensor with garbage or a crash.
+        wanted = self.input.shape
+        fits = tensor.ndim == len(wanted) and all(
+            side > 0 and expected in (None, side) for side, expected in zip(tensor.shape, wanted, strict=True)
+        )
+        if not fits:
+            raise InferenceError(f"The model takes the shape {wanted}, not {tensor.shape}.")
+        if tensor.dtype.kind != self.input.dtype.kind:
+            raise InferenceError(f"The model takes {self.input.dtype}, not {tensor.dtype}.")
+        if missing := [name for name in names if name not in self.output_names]:
+            raise InferenceError(f"The model has no output {missing[0]!r}, only {list(self.output_names)}.")
+        return self._run(np.ascontiguousarray(tensor, self.input.dtype), names)
+
+    def calibrate(self, tensors: Iterable[Array]) -> None:
+        """Measure value ranges for an emulated precision. Until then, such a backend runs in float."""
+        raise OptionError("calibration= is for emulating NNIE's precisions on a .prototxt. Leave it out.")
+
+    def close(self) -> None:
+        """Free the runtime's resources. Closing twice is harmless."""
+        if not self._closed:
+            self._closed = True
+            self._release()
+
+    @abstractmethod
+    def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]: ...
+
+    @abstractmethod
+    def _release(self) -> None: ...
+
+
+def check_precision(options: RunOptions, runtime: str, offered: Sequence[str] = ("fp32",)) -> None:
+    if options.precision not in offered:
+        raise OptionError(
+            f"{runtime} cannot be told to run at {options.precision!r}. Choose {' or '.join(offered)}, "
+            "or set the precision when exporting."
+        )

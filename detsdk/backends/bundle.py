@@ -1,0 +1,37 @@
+"""A model's files as bytes, so that a pickled Detector needs nothing from the disk that it came from."""
+
+from pathlib import Path
+
+from detsdk.backends import weights_of
+from detsdk.errors import ModelFileError
+from detsdk.formats.metadata import SIDE_FILE
+
+
+class Bundle:
+    """Notes the files when the model is loaded, and reads them only if they are wanted."""
+
+    def __init__(self, model: Path) -> None:
+        model = model.absolute()
+        self._folder = model.parent
+        files = {model, weights_of(model), model.with_name(SIDE_FILE), model.with_name(f"{model.name}.data")}
+        files.update(model.rglob("*") if model.is_dir() else ())
+        self._stamps = {path: _stamp(path) for path in files if path.is_file()}
+
+    def pack(self) -> dict[str, bytes]:
+        for path, stamp in self._stamps.items():
+            if not path.is_file() or _stamp(path) != stamp:
+                raise ModelFileError(
+                    f"{path} changed after it was loaded, so no copy can be made. Load it again."
+                )
+        return {path.relative_to(self._folder).as_posix(): path.read_bytes() for path in self._stamps}
+
+    @staticmethod
+    def unpack(files: dict[str, bytes], folder: Path) -> None:
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,86 @@
+"""Detections: the one result type, as parallel arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from detsdk import drawing
+from detsdk.arrays import Array, Floats, Indices
+from detsdk.extras import require
+
+_ROWS_IN_REPR = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detections:
+    """Objects found in one image, best first, in that image's pixels. Index it like an array."""
+
+    xyxy: Floats
+    """(N, 4): left, top, right, bottom, clipped to the image."""
+    confidence: Floats
+    class_id: Indices
+    landmarks: Floats | None
+    """(N, K, 2), not clipped. None for a model without landmarks."""
+    names: tuple[str, ...]
+    """Every class name of the model, by id."""
+
+    @property
+    def class_name(self) -> Array:
+        return np.array([self.names[index] for index in self.class_id], dtype=str)
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(
+            self,
+            xyxy=self.xyxy[rows],
+            confidence=self.confidence[rows],
+            class_id=self.class_id[rows],
+            landmarks=None if self.landmarks is None else self.landmarks[rows],
+        )
+
+    def __iter__(self) -> Iterator["Detections"]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        shown = self[:_ROWS_IN_REPR]
+        lines = [
+            f"  {name} {score:.2f} [{', '.join(f'{side:.0f}' for side in box)}]"
+            for name, score, box in zip(shown.class_name, shown.confidence, shown.xyxy, strict=True)
+        ]
+        if len(self) > len(shown):
+            lines.append(f"  and {len(self) - len(shown)} more")
+        extra = "" if self.landmarks is None else f", {self.landmarks.shape[1]} landmarks each"
+        return "\n".join([f"Detections({len(self)} found{extra})", *lines])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain lists, ready for JSON: pixels to 3 decimals and scores to 6."""
+        return {
+            "xyxy": _rounded(self.xyxy, 3),
+            "confidence": _rounded(self.confidence, 6),
+            "class_id": self.class_id.tolist(),
+            "class_name": self.class_name.tolist(),
+            "landmarks": None if self.landmarks is None else _rounded(self.landmarks, 3),
+        }
+
+    def draw(self, image: Array) -> Array:
+        """A BGR copy of `image` with boxes, labels and landmarks on it."""
+        labels = [f"{name} {score:.2f}" for name, score in zip(self.class_name, self.confidence, strict=True)]
+        return drawing.annotate(image, self.xyxy, self.class_id, labels, self.landmarks)
+
+    def to_supervision(self) -> Any:
+        """A `supervision.Detections`, with names and landmarks in its `data`."""
+        data = {"class_name": self.class_name}
+        if self.landmarks is not None:
+            data["landmarks"] = self.landmarks.copy()
+        return require("supervision", "supervision").Detections(
+            xyxy=self.xyxy.copy(), confidence=self.confidence.copy(), class_id=self.class_id.copy(), data=data
+        )
+
+
+def _rounded(values: Floats, decimals: int) -> list[Any]:
+    return values.astype(np.float64).round(decimals).tolist()

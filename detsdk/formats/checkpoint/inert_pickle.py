@@ -1,0 +1,144 @@
+"""Reads a pickle as data. Nothing that it names is imported or called.
+
+Python's own unpickler is avoided even in restricted form: it still hashes, allocates and sets
+attributes on the pickle's behalf, which lets a few bytes hang or crash the process.
+"""
+
+import pickletools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+MAX_INSTRUCTIONS = 2_000_000
+"""YOLOv5x6 with its averaged twin and optimiser state needs about a tenth of this."""
+
+# Constructors of plain values that training runs store. Calls to these are recorded, not made.
+_VALUE_MODULES = (
+    "pathlib",
+    "datetime",
+    "numpy.dtypes",
+    "torch._utils",
+    "torch._tensor",
+    "torch.serialization",
+)
+_VALUE_CONSTRUCTORS = {
+    *(f"{module}.{name}" for module in ("builtins", "__builtin__") for name in
+      ("set", "frozenset", "bytes", "bytearray", "complex", "range", "xrange", "slice")),
+    *(f"numpy.{core}.{name}" for core in ("core", "_core") for name in
+      ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")),
+    "collections.OrderedDict", "collections.defaultdict", "collections.Counter", "collections.deque",
+    "numpy.dtype", "_codecs.encode", "torch.Size", "torch.device",
+}  # fmt: skip
+_CONSTANTS: dict[str, Any] = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_LITERALS = {
+    "INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "UNICODE",
+    "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "STRING", "BINSTRING", "SHORT_BINSTRING", "BINBYTES",
+    "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8",
+}  # fmt: skip
+
+
+class RefusedCallError(ValueError):
+    """The pickle asks for a function to be called."""
+
+
+@dataclass(eq=False, repr=False)
+class Record:
+    """A class, function or object that the pickle names, with what it would have been given."""
+
+    name: str
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+    items: list[Any] = field(default_factory=list)
+
+
+def load_inert(stream: IO[bytes], resolve: Callable[[Any], Any]) -> Any:
+    """The next pickle in `stream`. `resolve` supplies the objects that it refers to by persistent id."""
+    machine = _Machine(resolve)
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        if count > MAX_INSTRUCTIONS:
+            raise ValueError(f"its pickle is over the limit of {MAX_INSTRUCTIONS:,} instructions")
+        machine.step(opcode.name, argument)
+    return machine.stack.pop()
+
+
+class _Machine:
+    def __init__(self, resolve: Callable[[Any], Any]) -> None:
+        self.stack: list[Any] = []
+        self._marks: list[int] = []
+        self._memo: dict[int, Any] = {}
+        self._resolve = resolve
+
+    def step(self, opcode: str, argument: Any) -> None:
+        stack = self.stack
+        match opcode:
+            case "BINPUT" | "LONG_BINPUT" | "PUT":
+                self._memo[argument] = stack[-1]
+            case "BINGET" | "LONG_BINGET" | "GET":
+                stack.append(self._memo[argument])
+            case _ if opcode in _LITERALS:
+                stack.append(argument)
+            case _ if opcode in _CONSTANTS:
+                stack.append(_CONSTANTS[opcode])
+            case "MEMOIZE":
+                self._memo[len(self._memo)] = stack[-1]
+            case "MARK":
+                self._marks.append(len(stack))
+            case "EMPTY_LIST" | "EMPTY_SET":
+                stack.append([])
+            case "EMPTY_DICT":
+                stack.append({})
+            case "TUPLE" | "FROZENSET":
+                stack.append(tuple(self._since_mark()))
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                stack.append(tuple(self._take(int(opcode[-1]))))
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                items = self._take(1) if opcode == "APPEND" else self._since_mark()
+                (stack[-1].items if isinstance(stack[-1], Record) else stack[-1]).extend(items)
+            case "SETITEM" | "SETITEMS":
+                self._set_items(self._take(2) if opcode == "SETITEM" else self._since_mark())
+            case "GLOBAL":
+                stack.append(Record(argument.replace(" ", ".")))
+            case "STACK_GLOBAL":
+                stack.append(Record(".".join(self._take(2))))
+            case "NEWOBJ" | "NEWOBJ_EX":
+                kind, arguments, *_ = self._take(2 if opcode == "NEWOBJ" else 3)
+                stack.append(Record(kind.name, arguments))
+            case "REDUCE":
+                stack.append(_recorded_call(*self._take(2)))
+            case "BUILD":
+                state = stack.pop()
+                if isinstance(stack[-1], Record):
+                    stack[-1].state = state
+            case "BINPERSID":
+                stack.append(self._resolve(stack.pop()))
+            case "POP":
+                stack.pop()
+            case "POP_MARK":
+                self._since_mark()
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case "INST" | "OBJ":
+                raise RefusedCallError(argument or "a constructor")
+            case _:
+                raise ValueError(f"its pickle uses {opcode}, which torch.save does not write")
+
+    def _take(self, count: int) -> list[Any]:
+        return [self.stack.pop() for _ in range(count)][::-1]
+
+    def _since_mark(self) -> list[Any]:
+        return self._take(len(self.stack) - self._marks.pop())
+
+    def _set_items(self, pairs: list[Any]) -> None:
+        target = self.stack[-1]
+        for key, value in zip(pairs[::2], pairs[1::2], strict=True):
+            # Hashing a nested tuple or a huge integer can take for ever, and no model needs one as a key.
+            harmless = isinstance(key, str) or (isinstance(key, int) and abs(key) < 2**60)
+            if isinstance(target, dict) and harmless:
+                target[key] = value
+
+
+def _recorded_call(function: Record, arguments: tuple[Any, ...]) -> Any:
+    module = function.name.rpartition(".")[0].removesuffix("._local")
+    if function.name not in _VALUE_CONSTRUCTORS and module not in _VALUE_MODULES:
+        raise RefusedCallError(function.name)
+    return {} if function.name == "collections.OrderedDict" else Record(function.name, arguments)

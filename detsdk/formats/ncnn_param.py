@@ -1,0 +1,120 @@
+"""Reads and writes ncnn's .param text, checking the structure that ncnn takes on trust."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.files import read_text
+
+_MAGIC = "7767517"
+_MAX_NAME_BYTES = 255
+_MAX_PARAMETER_ID = 31
+_ARRAY_ID_BASE = -23300
+
+
+@dataclass
+class Layer:
+    kind: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    parameters: dict[int, str] = field(default_factory=dict)
+
+    def number(self, key: int, default: float = 0) -> float:
+        return float(self.parameters.get(key, default))
+
+    def whole(self, key: int, default: int = 0) -> int:
+        return int(self.number(key, default))
+
+    def line(self) -> str:
+        settings = [f"{key}={value}" for key, value in self.parameters.items()]
+        counts = [str(len(self.inputs)), str(len(self.outputs))]
+        return " ".join(
+            [f"{self.kind:<20}", f"{self.name:<24}", *counts, *self.inputs, *self.outputs, *settings]
+        )
+
+
+@dataclass
+class Param:
+    layers: list[Layer]
+
+    @property
+    def input_layer(self) -> Layer:
+        inputs = [layer for layer in self.layers if layer.kind == "Input"]
+        if len(inputs) != 1:
+            raise UnsupportedModelError(f"The model must take one image, but it has {len(inputs)} inputs.")
+        return inputs[0]
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        consumed = {name for layer in self.layers for name in layer.inputs}
+        ends = (layer for layer in self.layers if layer.kind not in ("Split", "MemoryData"))
+        return tuple(name for layer in ends for name in layer.outputs if name not in consumed)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The size on the Input layer, which ncnn does not enforce, in the form that other formats use."""
+        width, height = self.input_layer.whole(0), self.input_layer.whole(1)
+        return {"imgsz": str([height, width])} if width > 0 and height > 0 else {}
+
+    def text(self) -> str:
+        blobs = sum(len(layer.outputs) for layer in self.layers)
+        return "\n".join(
+            [_MAGIC, f"{len(self.layers)} {blobs}", *(layer.line() for layer in self.layers), ""]
+        )
+
+
+def read_param(path: Path) -> Param:
+    lines = [line.split() for line in read_text(path, ModelFileError).splitlines()]
+    lines = [words for words in lines if words and not words[0].startswith("#")]
+    if lines[:1] != [[_MAGIC]]:
+        raise ModelFileError(f"{path} is not an ncnn .param file: it should start with {_MAGIC}.")
+    try:
+        if len(lines) < 2 or int(lines[1][0]) != len(lines) - 2:
+            raise ValueError("its second line does not give the number of layers that follow")
+        layers = [_parse_layer(words) for words in lines[2:]]
+        _check_wiring(layers)
+    except ValueError as error:
+        raise ModelFileError(f"{path} is truncated or damaged: {error}. Copy or convert it again.") from error
+    return Param([stock for layer in layers for stock in _in_stock_layers(layer)])
+
+
+def _parse_layer(words: list[str]) -> Layer:
+    kind, name, input_count, output_count, *rest = words
+    inputs, blobs = int(input_count), int(input_count) + int(output_count)
+    starts_a_branch = kind in ("Input", "MemoryData")
+    if not (0 if starts_a_branch else 1) <= inputs < blobs <= len(rest):
+        raise ValueError(f"layer {name} lacks an input or an output")
+    if any(len(word.encode()) > _MAX_NAME_BYTES for word in (kind, name, *rest[:blobs])):
+        raise ValueError(f"a name is longer than {_MAX_NAME_BYTES} bytes")
+    parameters = {}
+    for word in rest[blobs:]:
+        key, _, value = word.partition("=")
+        index = int(key) if int(key) >= 0 else _ARRAY_ID_BASE - int(key)
+        if not value or not 0 <= index <= _MAX_PARAMETER_ID:
+            raise ValueError(f"layer {name} has the setting {word!r}")
+        parameters[int(key)] = value
+    return Layer(kind, name, rest[:inputs], rest[inputs:blobs], parameters)
+
+
+def _check_wiring(layers: list[Layer]) -> None:
+    made: set[str] = set()
+    for layer in layers:
+        for name in layer.inputs:
+            if name not in made:
+                raise ValueError(f"layer {layer.name} reads {name}, which no earlier layer makes")
+        made.update(layer.outputs)
+
+
+def _in_stock_layers(layer: Layer) -> list[Layer]:
+    """ncnn's YOLOv5 sample registers a custom YoloV5Focus layer, and many files in the wild use it."""
+    if layer.kind != "YoloV5Focus":
+        return [layer]
+    packed = f"{layer.name}_packed"
+    quarters = [f"{layer.name}_quarter{index}" for index in range(4)]
+    # Reorg takes the four phases row by row, Focus column by column.
+    return [
+        Layer("Reorg", packed, layer.inputs, [packed], {0: "2", 1: "1"}),
+        Layer("Slice", f"{layer.name}_cut", [packed], quarters, {_ARRAY_ID_BASE: "4,-233,-233,-233,-233"}),
+        Layer("Concat", layer.name, [quarters[index] for index in (0, 2, 1, 3)], layer.outputs),
+    ]

@@ -1,0 +1,155 @@
+"""Works out from an ncnn graph which input size, if any, its layers have baked in.
+
+A .param file need not state its size, and ncnn answers a wrong one with garbage or a crash, so this
+cannot be found by trying. Instead each blob's stride and channel count are traced through the layers.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from detsdk.arrays import Size
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.formats.ncnn_param import Layer, Param
+
+_CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise")
+_KEEP_CHANNELS = ("Split", "ReLU", "Swish", "Sigmoid", "HardSwish", "Clip", "ShuffleChannel", "BatchNorm")
+_JOINS = ("Concat", "BinaryOp", "Eltwise")
+_ABSENT = -233
+_SIDE_MULTIPLE = 32
+
+
+@dataclass(frozen=True)
+class _Blob:
+    stride: float | None = None
+    """Input pixels per cell. None once the blob has stopped being a feature map."""
+    channels: int | None = None
+    sides: Size | None = None
+    """Set by a resize to a fixed size."""
+    is_grid: bool = False
+
+
+def baked_size(param: Param, stated: Size | None) -> Size | None:
+    """The one size at which the graph is right, or None if any will do. `stated` is what metadata says."""
+    tracer = _Tracer()
+    for layer in param.layers:
+        try:
+            tracer.visit(layer)
+        except (ValueError, ArithmeticError) as error:
+            raise ModelFileError(
+                f"Layer {layer.name} is damaged: {error}. Convert the model again."
+            ) from error
+    if len(tracer.sizes) > 1 or len(tracer.areas | {math.prod(size) for size in tracer.sizes}) > 1:
+        raise ModelFileError("The .param file's layers are fixed to different input sizes. Convert it again.")
+    if tracer.sizes:
+        return tracer.sizes.pop()
+    if tracer.areas:
+        return _size_with_area(tracer.areas.pop(), stated)
+    if tracer.size_bound_layer and stated:
+        return stated
+    if tracer.size_bound_layer:
+        raise UnsupportedModelError(
+            f"Layer {tracer.size_bound_layer} works at one input size only, and the file does not show which. "
+            "If this is a YOLOv5 model, export its source with `detsdk export MODEL --to ncnn`."
+        )
+    return None
+
+
+def _size_with_area(area: int, stated: Size | None) -> Size:
+    """Only the number of cells is fixed, so any canvas of that area is right. Take the squarest."""
+    if stated and math.prod(stated) == area:
+        return stated
+    tallest = math.isqrt(area) // _SIDE_MULTIPLE * _SIDE_MULTIPLE
+    for height in range(tallest, 0, -_SIDE_MULTIPLE):
+        if area % (height * _SIDE_MULTIPLE) == 0:
+            return area // height, height
+    raise ModelFileError("A Reshape in the .param file fits no input size. Convert the model again.")
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self.sizes: set[Size] = set()
+        self.areas: set[int] = set()
+        self.size_bound_layer: str | None = None
+        self._blobs: dict[str, _Blob] = {}
+
+    def visit(self, layer: Layer) -> None:
+        result = self._result(layer, [self._blobs[name] for name in layer.inputs])
+        self._blobs.update(dict.fromkeys(layer.outputs, result))
+
+    def _result(self, layer: Layer, inputs: list[_Blob]) -> _Blob:
+        if layer.kind == "Input":
+            return _Blob(1, 3)
+        if layer.kind == "MemoryData":
+            sides = [layer.whole(key) for key in (0, 1, 11, 2)]
+            return _Blob(is_grid=sum(side > 3 for side in sides) > 1 or max(sides) > 1024)
+        first = inputs[0]
+        if layer.kind in _JOINS:
+            return self._join(layer, inputs)
+        if layer.kind in _CONVOLUTIONS:
+            _check_weights(layer, first.channels)
+            step = layer.number(3, 1)
+            return _scaled(first, 1 / step if layer.kind.startswith("De") else step, layer.whole(0))
+        if layer.kind == "Pooling":
+            is_global = layer.whole(4) or layer.whole(7)
+            return _Blob() if is_global else _scaled(first, layer.number(2, 1), first.channels)
+        if layer.kind == "Interp":
+            if len(inputs) > 1:
+                return replace(inputs[1], channels=first.channels)
+            if layer.whole(3) and layer.whole(4):
+                return _Blob(None, first.channels, (layer.whole(4), layer.whole(3)))
+            return _scaled(first, 1 / layer.number(1, 1), first.channels)
+        if layer.kind in ("Reorg", "PixelShuffle"):
+            return _scaled(first, layer.number(0, 1) ** (1 if layer.kind == "Reorg" else -1), None)
+        if layer.kind == "Reshape":
+            self._note_reshape(layer, first)
+            return _Blob()
+        if layer.kind in ("InnerProduct", "Flatten") and first.stride:
+            self.size_bound_layer = layer.name
+        return first if layer.kind in _KEEP_CHANNELS else replace(first, channels=None)
+
+    def _join(self, layer: Layer, inputs: list[_Blob]) -> _Blob:
+        strides = {blob.stride for blob in inputs if blob.stride}
+        if len(strides) > 1:
+            raise ValueError("it joins feature maps of different sizes")
+        stride = min(strides, default=None)
+        for blob in inputs:
+            if blob.sides and stride:
+                self.sizes.add((round(blob.sides[0] * stride), round(blob.sides[1] * stride)))
+            if blob.is_grid:
+                self.size_bound_layer = layer.name
+        counts = [blob.channels or 0 for blob in inputs]
+        if layer.kind != "Concat":
+            return _Blob(stride, max(counts) if all(counts) else None)
+        return _Blob(stride, sum(counts) if all(counts) and layer.whole(0) == 0 else None)
+
+    def _note_reshape(self, layer: Layer, source: _Blob) -> None:
+        if not source.stride or 6 in layer.parameters:  # 6 holds a shape expression
+            return
+        width, height, *_ = sides = [layer.whole(key, _ABSENT) for key in (0, 1, 11, 2)]
+        sides = [side for side in sides if side != _ABSENT]
+        fixed = math.prod(side for side in sides if side > 0)
+        if min(sides) <= 0:
+            if source.channels and fixed > source.channels:
+                self.size_bound_layer = layer.name
+        elif source.channels is None:
+            self.size_bound_layer = layer.name
+        elif len(sides) > 2 and width * height * source.channels == fixed:
+            self.sizes.add((round(width * source.stride), round(height * source.stride)))
+        else:
+            self.areas.add(round(fixed / source.channels * source.stride**2))
+
+
+def _scaled(blob: _Blob, step: float, channels: int | None) -> _Blob:
+    return _Blob(blob.stride and blob.stride * step, channels)
+
+
+def _check_weights(layer: Layer, channels: int | None) -> None:
+    outputs, kernel, weights = layer.whole(0), layer.whole(1), layer.whole(6)
+    per_channel = outputs * kernel * layer.whole(11, kernel)
+    groups = layer.whole(7, 1) if layer.kind.endswith("DepthWise") else 1
+    if min(per_channel, weights, layer.whole(3, 1)) <= 0 or weights * groups % per_channel:
+        raise ValueError("its kernel, stride and weight count do not fit together")
+    if channels is not None and weights * groups != per_channel * channels:
+        raise ValueError(
+            f"it has weights for {weights * groups // per_channel} channels but is given {channels}"
+        )

@@ -1,0 +1,100 @@
+"""Assembles an ONNX graph node by node, for the readers of other formats."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from detsdk.arrays import Array
+
+OPSET = 13
+IR_VERSION = 8
+INPUT_NAME = "images"
+FREE_INPUT_SHAPE = (1, 3, "height", "width")
+
+
+class GraphBuilder:
+    """Tensors are plain names. Arrays given as inputs become initialisers."""
+
+    def __init__(self) -> None:
+        self.scope = ""
+        """Starts the name of each new node, so that errors can point into the source."""
+        self.constant_bytes = 0
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def op(self, kind: str, *inputs: str | Array, output: str | None = None, **attributes: Any) -> str:
+        """Add a node with one output, and return that output's name."""
+        name = f"{self.scope}/{kind}_{len(self._nodes)}".lstrip("/")
+        names = [item if isinstance(item, str) else self._constant(item, name) for item in inputs]
+        self._nodes.append(helper.make_node(kind, names, [output or name], name, **attributes))
+        return output or name
+
+    def silu(self, x: str) -> str:
+        return self.op("Mul", x, self.op("Sigmoid", x))
+
+    def hard_swish(self, x: str, alpha: float = 1 / 6, beta: float = 0.5) -> str:
+        return self.op("Mul", x, self.op("HardSigmoid", x, alpha=alpha, beta=beta))
+
+    def clip(self, x: str, low: float, high: float) -> str:
+        return self.op("Clip", x, np.array(low, np.float32), np.array(high, np.float32))
+
+    def upsample_nearest(self, x: str, scale_y: float, scale_x: float) -> str:
+        scales = np.array([1, 1, scale_y, scale_x], np.float32)
+        rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return self.op("Resize", x, "", scales, mode="nearest", **rule)  # type: ignore[arg-type]
+
+    def slice_channels(self, x: str, start: int, end: int) -> str:
+        return self.op("Slice", x, *(np.array([value], np.int64) for value in (start, end, 1)))
+
+    def shuffle_channels(self, x: str, channels: int, groups: int) -> str:
+        """As a Gather, which needs neither a fifth axis nor the size of the map."""
+        return self.op("Gather", x, shuffle_order(channels, groups), axis=1)
+
+    def model(
+        self,
+        inputs: Mapping[str, Sequence[int | str]],
+        outputs: Mapping[str, Sequence[int | str | None] | None],
+        metadata: Mapping[str, str] | None = None,
+    ) -> onnx.ModelProto:
+        """The finished float32 model. `inputs` and `outputs` map names to shapes."""
+        graph = helper.make_graph(
+            self._nodes,
+            "detector",
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in inputs.items()],
+            [
+                helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+                for name, shape in outputs.items()
+            ],
+            self._constants,
+        )
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="detsdk")
+        helper.set_model_props(model, dict(metadata or {}))
+        return model
+
+    def _constant(self, value: Array, owner: str) -> str:
+        name = f"{owner}.{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(value, name))
+        self.constant_bytes += value.nbytes
+        return name
+
+
+def shuffle_order(channels: int, groups: int) -> Array:
+    """For each output channel of a channel shuffle, the input channel that it takes."""
+    return np.arange(channels, dtype=np.int64).reshape(groups, -1).T.ravel()
+
+
+FOCUS_PHASES = ((0, 0), (1, 0), (0, 1), (1, 1))
+"""The row and column at which each of Focus's four slices starts."""
+
+
+def fold_focus(weights: Array, phases: Sequence[tuple[int, int]] = FOCUS_PHASES) -> Array:
+    """The kernel that does Focus and its convolution at once, at twice the stride and padding."""
+    outputs, channels, height, width = weights.shape
+    folded = np.zeros((outputs, channels // 4, 2 * height, 2 * width), weights.dtype)
+    for (row, column), part in zip(phases, np.split(weights, 4, axis=1), strict=True):
+        folded[:, :, row::2, column::2] = part
+    return folded

@@ -1,0 +1,86 @@
+"""The facts that a caller supplies, checked and brought to one form."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Size
+from detsdk.errors import OptionError
+from detsdk.formats.metadata import class_names, read_names
+from detsdk.identify.anchors import KNOWN_ANCHORS
+from detsdk.spec import MAX_CANVAS_SIDE, Anchors
+
+ARGUMENT = "argument"
+
+
+@dataclass(frozen=True)
+class Given:
+    size: int | Size | None = None
+    anchors: tuple[tuple[float, float], ...] | None = None
+    """Every anchor, finest stride first. Only the model can tell how they divide among its strides."""
+    landmarks: int | None = None
+    names: tuple[str, ...] | None = None
+
+    @classmethod
+    def parse(
+        cls, size: Any = None, anchors: Any = None, landmarks: Any = None, names: Any = None
+    ) -> "Given":
+        if landmarks is not None and not (isinstance(landmarks, Integral) and int(landmarks) >= 0):
+            raise OptionError(f"landmarks must be a count, such as 0 or 5, not {landmarks!r}.")
+        return cls(
+            None if size is None else _size(size),
+            None if anchors is None else _anchors(anchors),
+            None if landmarks is None else int(landmarks),
+            None if names is None else _names(names),
+        )
+
+    def anchors_for(self, levels: int, per_cell: int | None = None) -> Anchors:
+        assert self.anchors is not None
+        step = per_cell or len(self.anchors) // levels
+        if step * levels != len(self.anchors):
+            each = f"{per_cell} anchors" if per_cell else "the same number of anchors"
+            raise OptionError(
+                f"anchors= holds {len(self.anchors)} anchors, but the model has {levels} strides with {each} "
+                "each. Give width and height pairs in pixels, finest stride first."
+            )
+        return tuple(self.anchors[start : start + step] for start in range(0, len(self.anchors), step))
+
+
+def _size(size: Any) -> int | Size:
+    sides = list(size) if isinstance(size, tuple | list) and len(size) == 2 else [size]
+    if not all(isinstance(side, Integral) and 1 < int(side) <= MAX_CANVAS_SIDE for side in sides):
+        raise OptionError(
+            f"size must be a long side or (width, height), in whole pixels up to {MAX_CANVAS_SIDE}, not {size!r}."
+        )
+    return int(sides[0]) if len(sides) == 1 else (int(sides[0]), int(sides[1]))
+
+
+def _anchors(anchors: Any) -> tuple[tuple[float, float], ...]:
+    try:
+        pairs = np.array(KNOWN_ANCHORS[anchors] if isinstance(anchors, str) else anchors, float).reshape(
+            -1, 2
+        )
+    except (KeyError, TypeError, ValueError):
+        pairs = np.empty(0)
+    if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():
+        raise OptionError(
+            "anchors must be positive width and height pairs in pixels, finest stride first, "
+            f"or one of: {', '.join(KNOWN_ANCHORS)}."
+        )
+    return tuple((width, height) for width, height in pairs.tolist())
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    if isinstance(names, str | os.PathLike):
+        return read_names(Path(names))
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, Mapping) else names
+    if parsed := class_names(listed):
+        return parsed
+    raise OptionError(
+        "names must be a list of class names, a mapping from id to name, or the path of a file."
+    )

@@ -1,0 +1,1 @@
+"""From an image to a tensor, and from tensors to boxes. NumPy and OpenCV only."""

@@ -1,0 +1,60 @@
+"""Fits an image on the model's canvas by upstream's rules, and maps points back exactly."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from detsdk.arrays import Array, Floats, Size
+
+FILL = 114
+
+
+def round_up(side: int, stride: int) -> int:
+    return -(-side // stride) * stride
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """Where an image of size `source` lies on `canvas`, once resized to `inner`."""
+
+    source: Size
+    inner: Size
+    canvas: Size
+
+    @classmethod
+    def fit(cls, source: Size, size: int | Size, stride: int) -> "Letterbox":
+        """`size` is the canvas, or a long side that asks for the smallest stride-aligned canvas."""
+        width, height = (size, size) if isinstance(size, int) else size
+        gain = min(width / source[0], height / source[1])
+        inner = (max(1, round(source[0] * gain)), max(1, round(source[1] * gain)))
+        if isinstance(size, int):
+            width, height = round_up(inner[0], stride), round_up(inner[1], stride)
+        return cls(source, inner, (width, height))
+
+    @property
+    def offset(self) -> Size:
+        """The padding on the left and on top. An odd pixel goes to the other side."""
+        return (self.canvas[0] - self.inner[0]) // 2, (self.canvas[1] - self.inner[1]) // 2
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """The rows and columns of the canvas that the image covers."""
+        left, top = self.offset
+        return slice(top, top + self.inner[1]), slice(left, left + self.inner[0])
+
+    def resize(self, image: Array) -> Array:
+        if self.inner == self.source:
+            return image
+        return cv2.resize(image, self.inner, interpolation=cv2.INTER_LINEAR)
+
+    def apply(self, image: Array) -> Array:
+        """The canvas as a BGR picture."""
+        picture = np.full((self.canvas[1], self.canvas[0], 3), FILL, np.uint8)
+        picture[self.window] = self.resize(image)
+        return picture
+
+    def to_source(self, points: Floats) -> Floats:
+        """Map (..., 2) canvas points to the image, with the whole-pixel padding and gains really used."""
+        gain = np.array([self.source[0] / self.inner[0], self.source[1] / self.inner[1]], np.float32)
+        return (points - np.array(self.offset, np.float32)) * gain

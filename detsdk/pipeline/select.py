@@ -1,0 +1,93 @@
+"""Chooses the detections among decoded rows and places them on the source image."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import TypeAlias
+
+import numpy as np
+
+from detsdk.arrays import Floats, Indices
+from detsdk.detections import Detections
+from detsdk.errors import OptionError
+from detsdk.pipeline.letterbox import Letterbox
+from detsdk.pipeline.nms import suppress
+from detsdk.spec import ModelSpec
+
+Classes: TypeAlias = int | str | Iterable[int | str] | None
+
+# Upstream passes the best 30,000 candidates to NMS; a caller who wants more boxes gets more.
+_CANDIDATES = 30_000
+_CANDIDATES_PER_DETECTION = 30
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The options of `Detector.detect`."""
+
+    confidence: float = 0.25
+    iou: float = 0.45
+    max_detections: int = 1000
+    classes: Classes = None
+    agnostic: bool = False
+    multi_label: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("confidence", "iou"):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+                raise OptionError(f"{name} must be a number from 0 to 1, not {value!r}.")
+        if not isinstance(self.max_detections, Integral) or self.max_detections < 1:
+            raise OptionError(f"max_detections must be 1 or more, not {self.max_detections!r}.")
+        if self.classes is not None:
+            many = isinstance(self.classes, Iterable) and not isinstance(self.classes, str)
+            object.__setattr__(self, "classes", tuple(self.classes) if many else (self.classes,))  # type: ignore[arg-type]
+
+    def class_ids(self, names: tuple[str, ...]) -> Indices | None:
+        """The ids that `classes` asks for, by number or by name."""
+        if not isinstance(self.classes, tuple):
+            return None
+        ids: list[int] = []
+        for wanted in self.classes:
+            if isinstance(wanted, str) and wanted in names:
+                ids += [index for index, name in enumerate(names) if name == wanted]
+            elif isinstance(wanted, Integral) and 0 <= int(wanted) < len(names):
+                ids.append(int(wanted))
+            else:
+                some = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+                raise OptionError(
+                    f"The model has no class {wanted!r}. Use an id from 0 to {len(names) - 1} or a name: {some}"
+                )
+        return np.array(ids, np.intp)
+
+
+def select(rows: Floats, spec: ModelSpec, letterbox: Letterbox, selection: Selection) -> Detections:
+    first_class = 5 + 2 * spec.landmarks
+    scores = rows[:, first_class:] * rows[:, 4:5]
+    if selection.multi_label:
+        row, class_id = np.nonzero(scores > selection.confidence)
+    else:
+        class_id = scores.argmax(axis=1)
+        row = np.flatnonzero(scores[np.arange(len(scores)), class_id] > selection.confidence)
+        class_id = class_id[row]
+    if (wanted := selection.class_ids(spec.names)) is not None:
+        asked = np.isin(class_id, wanted)
+        row, class_id = row[asked], class_id[asked]
+    confidence = scores[row, class_id]
+
+    most = max(_CANDIDATES, _CANDIDATES_PER_DETECTION * selection.max_detections)
+    if len(row) > most:
+        best = np.sort(np.argpartition(-confidence, most)[:most])
+        row, class_id, confidence = row[best], class_id[best], confidence[best]
+
+    centre, half = rows[row, :2], rows[row, 2:4] / 2
+    boxes = np.concatenate([centre - half, centre + half], axis=1)
+    groups = None if selection.agnostic or len(spec.names) == 1 else class_id
+    kept = suppress(boxes, confidence, groups, selection.iou, selection.max_detections)
+
+    corners = letterbox.to_source(boxes[kept].reshape(-1, 2, 2))
+    corners = np.minimum(np.maximum(corners, 0), np.array(letterbox.source, np.float32))
+    landmarks = None
+    if spec.landmarks:
+        landmarks = letterbox.to_source(rows[row[kept], 5:first_class].reshape(-1, spec.landmarks, 2))
+    return Detections(corners.reshape(-1, 4), confidence[kept], class_id[kept], landmarks, spec.names)
