@@ -1,5 +1,6 @@
 """Detector: one model on one runtime, from image to detections."""
 
+import copy
 import logging
 import os
 import tempfile
@@ -130,6 +131,17 @@ class Detector:
         rows = decode(outputs, self.spec, letterbox.canvas, selection.confidence)
         return select(rows, self.spec, letterbox, selection)
 
+    def with_size(self, size: int | Size) -> Self:
+        """This model on another canvas. The two share the loaded runtime, so closing one closes both."""
+        resized = copy.copy(self)
+        resized.size = _usable_size(self.spec, Given.parse(size).size)
+        return resized
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def save_spec(self) -> Path:
         """Write the spec beside the model, so that later loads need neither a probe nor arguments."""
         weights = weights_of(self.path)
@@ -172,7 +184,7 @@ class Detector:
         Bundle.unpack(files, Path(folder.name))
         path = Path(folder.name, name)
         detector = cls(path, open_backend(path, options), spec, size)
-        weakref.finalize(detector, folder.cleanup)
+        weakref.finalize(detector.backend, folder.cleanup)
         detector._calibrate(calibration)
         return detector
 

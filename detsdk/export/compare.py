@@ -1,0 +1,140 @@
+"""Compares two loaded models on the same canvas: every head value, then the detections."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats
+from detsdk.detections import Detections
+from detsdk.detector import Detector
+from detsdk.export.agreement import TOLERANCES, Agreement, Tolerance, loosest
+from detsdk.export.head_table import all_rows, compare_heads, head_table
+from detsdk.pipeline.generated import generated_scene
+from detsdk.pipeline.image import load_image
+from detsdk.pipeline.letterbox import Letterbox, round_up
+from detsdk.pipeline.nms import box_iou
+
+_USUAL_CONFIDENCE = 0.25
+_FEWEST_CANDIDATES = 10
+_SAME_OBJECT_IOU = 0.5
+_FIRST_SEED = 100  # away from the pictures that identified the model
+
+
+def compare(
+    reference: Detector, other: Detector, images: Sequence[Path] = (), precision: str | None = None
+) -> Agreement:
+    """With no `images`, generated ones are used. The tolerance is that of `precision`, or of the coarser model."""
+    precision = precision or loosest(*(precision_of(detector) for detector in (reference, other)))
+    reference, other = _on_one_canvas(reference, other)
+    if reference.size != other.size:
+        precision = "int8"  # they see different pixels, so only the objects can agree
+    tolerance = TOLERANCES[precision]
+    agreement = Agreement(str(other.runtime), reference.path.name, precision, generated_images=not images)
+    first, second = ((len(item.spec.names), item.spec.landmarks) for item in (reference, other))
+    if first != second:
+        agreement.failures.append(
+            f"The models' numbers of classes and landmarks differ: {first} and {second}."
+        )
+        return agreement
+
+    for image in map(load_image, images) if images else _generated(reference):
+        agreement.images += 1
+        (expected, canvas), (found, other_canvas) = all_rows(reference, image), all_rows(other, image)
+        alike = (expected.shape, canvas, reference.spec.strides) == (
+            found.shape,
+            other_canvas,
+            other.spec.strides,
+        )
+        if alike and agreement.passed:
+            tables = (head_table(rows, reference.spec, canvas) for rows in (expected, found))
+            compare_heads(next(tables), next(tables), reference.spec, tolerance, agreement)
+        _compare_detections(reference, other, image, _confidence(expected, reference), tolerance, agreement)
+
+    if not agreement.detections:
+        agreement.failures.append("Neither model reacts to the images, which proves nothing. Give real ones.")
+    elif agreement.matched < tolerance.matched * agreement.detections:
+        missing = agreement.detections - agreement.matched
+        agreement.failures.append(
+            f"{missing} of {agreement.detections} detections have no match within tolerance."
+        )
+    return agreement
+
+
+def precision_of(detector: Detector) -> str:
+    """An emulator runs at the precision asked of it, whatever the files are meant for."""
+    runtime = detector.runtime
+    return (
+        runtime.precision
+        if runtime.emulates == "nnie"
+        else loosest(runtime.precision, detector.spec.precision)
+    )
+
+
+def _on_one_canvas(reference: Detector, other: Detector) -> tuple[Detector, Detector]:
+    size = other.spec.size or reference.spec.size or other.size
+    first, second = (item if item.spec.size else item.with_size(size) for item in (reference, other))
+    return first, second
+
+
+def _generated(detector: Detector) -> Iterator[Array]:
+    size = detector.size
+    if isinstance(size, int):
+        short = round_up(size * 9 // 16, detector.spec.max_stride)
+        sizes = [(size, size), (size, short), (short, size)]
+    else:
+        sizes = [size] * 3
+    return (generated_scene(canvas, seed).picture for seed, canvas in enumerate(sizes, _FIRST_SEED))
+
+
+def _confidence(rows: Floats, detector: Detector) -> float:
+    """The usual threshold, lowered until something passes it: two empty results prove nothing."""
+    scores = rows[:, 4] * rows[:, 5 + 2 * detector.spec.landmarks :].max(axis=1)
+    best = np.sort(np.nan_to_num(scores))[-_FEWEST_CANDIDATES:]
+    return float(np.clip(best[0] * 0.99, 0, _USUAL_CONFIDENCE))
+
+
+def _compare_detections(
+    reference: Detector,
+    other: Detector,
+    image: Array,
+    confidence: float,
+    tolerance: Tolerance,
+    agreement: Agreement,
+) -> None:
+    """Each model's detections are looked for among the other's candidates before NMS.
+
+    A difference of one rounding error can change which of two near-equal boxes NMS keeps.
+    """
+    letterbox = Letterbox.fit((image.shape[1], image.shape[0]), reference.size, reference.spec.max_stride)
+    gain = max(letterbox.inner) / max(letterbox.source)
+    for asked, searched in ((reference, other), (other, reference)):
+        candidates = searched.detect(image, confidence / 2, iou=1, max_detections=5000, multi_label=True)
+        for detection in asked.detect(image, confidence, max_detections=100):
+            if (detection.xyxy[0, 2:] > detection.xyxy[0, :2]).all():  # not wholly in the padding
+                agreement.detections += 1
+                agreement.matched += _is_matched(detection, candidates, gain, tolerance, agreement)
+
+
+def _is_matched(
+    detection: Detections, candidates: Detections, gain: float, tolerance: Tolerance, agreement: Agreement
+) -> bool:
+    overlapping = box_iou(detection.xyxy, candidates.xyxy)[0] >= _SAME_OBJECT_IOU
+    near = candidates[overlapping & (candidates.class_id == detection.class_id)]
+    if not len(near):
+        return False
+    errors = {
+        "box_error": gain * np.abs(near.xyxy - detection.xyxy).max(axis=1),
+        "score_error": np.abs(near.confidence - detection.confidence),
+    }
+    if near.landmarks is not None and detection.landmarks is not None:
+        errors["landmark_error"] = gain * np.abs(near.landmarks - detection.landmarks).max(axis=(1, 2))
+    # A score difference of 0.01 weighs as much as a pixel.
+    closest = np.argmin(sum(error * (100 if name == "score_error" else 1) for name, error in errors.items()))
+    side = gain * (detection.xyxy[0, 2:] - detection.xyxy[0, :2]).max()
+    within = True
+    for name, error in errors.items():
+        agreement.record(name, error[closest])
+        limit = tolerance.score if name == "score_error" else tolerance.pixels + tolerance.size_share * side
+        within &= bool(error[closest] <= limit)
+    return within

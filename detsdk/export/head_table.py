@@ -1,0 +1,61 @@
+"""Every prediction of a model in one form, whatever its layout, so that any two can be compared."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats, Size
+from detsdk.detector import Detector
+from detsdk.export.agreement import Agreement, Tolerance
+from detsdk.pipeline.decode import EVERY_ROW, decode, logit
+from detsdk.pipeline.layouts import cell_count
+from detsdk.spec import ModelSpec
+
+# Beyond these, a probability has lost the digits that its logit needs.
+_LEAST, _MOST = 1e-4, 0.99
+
+
+def all_rows(detector: Detector, image: Array) -> tuple[Floats, Size]:
+    """The decoded rows of the file's own outputs, and the canvas that they are on."""
+    tensor, letterbox = detector.preprocess(image)
+    return decode(detector.forward(tensor), detector.spec, letterbox.canvas, EVERY_ROW), letterbox.canvas
+
+
+def head_table(rows: Floats, spec: ModelSpec, canvas: Size) -> list[Floats]:
+    """Per stride: centres in cells, log sizes, logits, and landmarks in cells or box sizes, whichever is larger.
+
+    These are the raw heads up to scale, but unlike them they also show a wrong anchor.
+    """
+    cells = np.cumsum([cell_count(canvas, stride) for stride in spec.strides])
+    points = slice(5, 5 + 2 * spec.landmarks)
+    tables = []
+    for stride, level in zip(spec.strides, np.split(rows, cells[:-1] * len(rows) // cells[-1]), strict=True):
+        table = logit(np.clip(level, _LEAST, _MOST))
+        table[:, :2] = level[:, :2] / stride
+        table[:, 2:4] = np.log(np.maximum(level[:, 2:4], 1))
+        centre, size = (np.tile(level[:, start : start + 2], spec.landmarks) for start in (0, 2))
+        table[:, points] = (level[:, points] - centre) / np.maximum(size, stride)
+        tables.append(table)
+    return tables
+
+
+def compare_heads(
+    expected: list[Floats], found: list[Floats], spec: ModelSpec, tolerance: Tolerance, agreement: Agreement
+) -> None:
+    for stride, first, second in zip(spec.strides, expected, found, strict=True):
+        error = np.nan_to_num(np.abs(first - second), nan=1e9, posinf=1e9)
+        worst, typical = error.max(axis=0), np.sqrt(np.square(error).mean(axis=0))
+        agreement.record("head_error", worst.max())
+        excess = np.maximum(worst / tolerance.head, typical / tolerance.head_rms)
+        if excess.max() > 1:
+            column = int(excess.argmax())
+            agreement.failures.append(
+                f"The head of stride {stride} is wrong: its {list(_column_names(spec))[column]} is off by up to "
+                f"{worst[column]:.3g} ({typical[column]:.3g} root mean square)."
+            )
+
+
+def _column_names(spec: ModelSpec) -> Iterator[str]:
+    yield from ("box x", "box y", "box width", "box height", "objectness")
+    yield from (f"landmark {index} {axis}" for index in range(spec.landmarks) for axis in "xy")
+    yield from (f"score of class {index}" for index in range(len(spec.names)))

@@ -1,0 +1,35 @@
+"""MNN, through its own converter, with the spec and a checksum in the file's bizCode."""
+
+import importlib
+import json
+import sys
+
+from detsdk.export.converter import SOURCE, convert
+from detsdk.export.graph import set_size
+from detsdk.export.layouts import add_layout
+from detsdk.export.targets import Job, Target, Written
+from detsdk.formats.mnn_file import seal, unsealed_biz_code
+
+# `_tools` is the converter itself. MNN's `mnnconvert` command wraps it in code that installs a logging
+# package and reports to its vendor, so MNN.tools is never imported.
+_CHILD = "import json, sys, _tools; _tools.mnnconvert(json.load(sys.stdin))"
+_RESULT = "model.mnn"
+
+
+def write(job: Job) -> Written:
+    importlib.import_module("detsdk.backends.mnn")  # says how to install MNN, if it is missing
+    add_layout(job.graph, job.spec)
+    set_size(job.graph, job.spec.size)
+    arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", SOURCE, "--MNNModel", _RESULT]
+    arguments += ["--bizCode", unsealed_biz_code(job.spec.to_json())]
+    if job.spec.precision == "fp16":
+        arguments.append("--fp16")
+    (model,) = convert(
+        "MNN's converter", [sys.executable, "-c", _CHILD], job.graph, [_RESULT], json.dumps(arguments)
+    )
+    path = job.folder / f"{job.stem}.mnn"
+    path.write_bytes(seal(model))
+    return Written(path)
+
+
+TARGET = Target(write, layouts=("planes", "rows", "decoded"), precisions=("fp32", "fp16"))

@@ -1,0 +1,99 @@
+"""ncnn, through pnnx's program, with the spec beside the .param."""
+
+import importlib.util
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from detsdk.errors import ExportError, MissingDependencyError
+from detsdk.export.converter import SOURCE, convert
+from detsdk.export.graph import set_size
+from detsdk.export.rewrites.shuffle import gathers_to_transposes
+from detsdk.export.targets import Job, Target, Written
+from detsdk.extras import require
+from detsdk.files import sha256_of
+from detsdk.formats.ncnn_param import Layer, Param, read_param
+from detsdk.formats.onnx_builder import INPUT_NAME
+from detsdk.spec import ModelSpec, spec_path
+
+_MULTIPLY = 2
+
+
+def write(job: Job) -> Written:
+    ncnn, spec = require("ncnn", "ncnn"), job.spec
+    # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.
+    set_size(job.graph, spec.size or (5 * spec.max_stride, 4 * spec.max_stride))
+    gathers_to_transposes(job.graph)  # the form that pnnx turns into ShuffleChannel
+    command = [_find_pnnx(), SOURCE, f"fp16={int(spec.precision == 'fp16')}"]
+    text, weights = convert("pnnx", command, job.graph, ["model.ncnn.param", "model.ncnn.bin"])
+
+    path = job.folder / f"{job.stem}.param"
+    path.write_bytes(text)
+    for line in text.decode(errors="replace").splitlines()[2:]:
+        kind, name, *_ = line.split()
+        if ncnn.layer_to_index(kind) < 0:
+            raise ExportError(
+                f"Layer {name} is a {kind}, and ncnn has no such operator. Export for another target, "
+                "or replace that layer in the model."
+            )
+    param = read_param(path)
+    _fuse_swish(param)
+    _name_ends(param, spec)
+    path.write_bytes(param.text().encode())
+    path.with_suffix(".bin").write_bytes(weights)
+    spec_path(path).write_text(replace(spec, sha256=sha256_of(path.with_suffix(".bin"))).to_json())
+    return Written(path)
+
+
+def _find_pnnx() -> str:
+    """The wheel's program runs alone, but importing its package needs torch."""
+    package = importlib.util.find_spec("pnnx")
+    folders = package.submodule_search_locations if package else None
+    if program := shutil.which("pnnx", path=str(Path(folders[0])) if folders else None):
+        return program
+    raise MissingDependencyError(
+        "Exporting for ncnn needs pnnx. Its package asks for PyTorch, which its program does not use. "
+        "Run: pip install --no-deps pnnx"
+    )
+
+
+def _fuse_swish(param: Param) -> None:
+    """pnnx leaves a SiLU that feeds a residual sum as Split, Sigmoid and a product."""
+    makers = {name: layer for layer in param.layers for name in layer.outputs}
+    for product in list(param.layers):
+        if product.kind != "BinaryOp" or product.whole(0) != _MULTIPLY or len(product.inputs) != 2:
+            continue
+        split, gate = (makers[name] for name in product.inputs)
+        if (split.kind, gate.kind) == ("Split", "Sigmoid") and {*split.outputs} == {
+            product.inputs[0],
+            *gate.inputs,
+        }:
+            product.kind, product.inputs, product.parameters = "Swish", split.inputs, {}
+            param.layers.remove(split)
+            param.layers.remove(gate)
+
+
+def _name_ends(param: Param, spec: ModelSpec) -> None:
+    """Replace pnnx's in0 and outN, adding the two layers that turn planes into rows where asked."""
+    names = {"in0": INPUT_NAME}
+    tails = []
+    for index, output in enumerate(spec.outputs):
+        names[f"out{index}"] = output
+        if spec.layout == "rows":
+            assert spec.anchors is not None
+            planes, flat = f"{output}_planes", f"{output}_flat"
+            names[f"out{index}"] = planes
+            shape = {0: "-1", 1: str(spec.values_per_anchor), 2: str(len(spec.anchors[0]))}
+            tails += [
+                Layer("Reshape", flat, [planes], [flat], shape),
+                Layer("Permute", output, [flat], [output], {0: "1"}),
+            ]
+    for layer in param.layers:
+        layer.inputs = [names.get(name, name) for name in layer.inputs]
+        layer.outputs = [names.get(name, name) for name in layer.outputs]
+    param.layers += tails
+    if spec.size:
+        param.input_layer.parameters = {0: str(spec.size[0]), 1: str(spec.size[1]), 2: "3"}
+
+
+TARGET = Target(write, layouts=("planes", "rows"), precisions=("fp32", "fp16", "bf16"))

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+import skimage.data
+from hypothesis import settings
+
+from detsdk import Detector, catalogue, export_model
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Other people's models and images, which are not in the repository."""
+    folder = os.environ.get("DETSDK_CORPUS")
+    if not folder:
+        pytest.skip("set DETSDK_CORPUS to a folder of real models and images")
+    assert Path(folder, "models").is_dir(), f"DETSDK_CORPUS={folder} holds no models/"
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def starter():
+    return catalogue.fetch("face-starter")
+
+
+@pytest.fixture(scope="session")
+def face_detector():
+    return Detector.pretrained("face-starter", threads=1)
+
+
+@pytest.fixture(scope="session")
+def astronaut():
+    """A public-domain portrait, 512x512, as BGR."""
+    picture = skimage.data.astronaut()[..., ::-1].copy()
+    picture.flags.writeable = False
+    return picture
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory):
+    """exported(source, target, **options) gives the path of an export that is made once. Do not alter it."""
+    made = {}
+
+    def export(source, target, **options):
+        key = (str(source), target, *sorted(options.items()))
+        if key not in made:
+            made[key] = export_model(source, target, tmp_path_factory.mktemp(target), **options).path
+        return made[key]
+
+    return export

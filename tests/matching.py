@@ -1,0 +1,41 @@
+"""Assertions that two sets of detections are the same."""
+
+import json
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+
+def assert_same(found, expected, pixels=0.5, score=0.005, threshold=0.25):
+    """`expected` is Detections or a dict of lists. Order may differ, and so may boxes right at `threshold`."""
+    found, expected = (item if isinstance(item, dict) else item.to_dict() for item in (found, expected))
+
+    def table(result):
+        count = len(result["confidence"])
+        points = np.reshape(result.get("landmarks") or [], (count, -1)) if count else np.empty((0, 0))
+        return [
+            np.array([*box, *marks, confidence * pixels / score, 1e6 * class_id])
+            for box, marks, confidence, class_id in zip(
+                result["xyxy"], points, result["confidence"], result["class_id"], strict=True
+            )
+        ]
+
+    ours, theirs = table(found), table(expected)
+    distance = np.array([[np.abs(a - b).max() for b in theirs] for a in ours]).reshape(len(ours), len(theirs))
+    rows, columns = linear_sum_assignment(distance > pixels)
+    close = distance[rows, columns] <= pixels
+    for result, matched in ((found, rows[close]), (expected, columns[close])):
+        for index in set(range(len(result["confidence"]))) - set(matched):
+            assert result["confidence"][index] <= threshold + score, (
+                f"no match for {result['xyxy'][index]} at {result['confidence'][index]}"
+            )
+
+
+def assert_matches_reference(detector, corpus, name, pixels=0.5, score=0.005, most_images=None):
+    """Compare with what upstream's PyTorch code found at 640x640. `name` is yolov5n or yolov5n-0.5."""
+    reference = json.loads((corpus / "reference" / f"{name}.json").read_text())
+    detector = detector.with_size((640, 640))
+    chosen = list(reference.items())[:most_images]
+    assert any(expected["confidence"] for _, expected in chosen)
+    for image, expected in chosen:
+        assert_same(detector.detect(corpus / image), expected, pixels, score)
