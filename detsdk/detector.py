@@ -66,7 +66,7 @@ class Detector:
         if not isinstance(path, str | os.PathLike):
             raise OptionError(f"The model must be a path, not {type(path).__name__}.")
         given = Given.parse(size, anchors, landmarks, names)
-        model = locate_model(Path(path))
+        model = locate_model(Path(path).absolute())
         spec = side_spec(model)
         if precision is None:
             precision = "bf16" if spec and spec.precision == "bf16" else "fp32"
@@ -136,6 +136,13 @@ class Detector:
         resized = copy.copy(self)
         resized.size = _usable_size(self.spec, Given.parse(size).size)
         return resized
+
+    def with_threads(self, threads: int) -> Self:
+        """This model loaded again, for another number of threads."""
+        options = RunOptions(_thread_count(threads), self.runtime.device, self.runtime.precision)
+        twin = type(self)(self.path, open_backend(self.path, options), self.spec, self.size)
+        twin._calibrate(self._calibration)
+        return twin
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -41,13 +41,18 @@ def load_image(image: ImageLike) -> Array:
                 f"Cannot read {os.fspath(image)}: {reason}. Give the path of an image."
             ) from error
     if isinstance(image, bytes | bytearray | memoryview):
-        return _from_encoded(io.BytesIO(image), "The data")
+        return decode_image(bytes(image), "The data")
     pillow = sys.modules.get("PIL.Image")
     if pillow is not None and isinstance(image, pillow.Image):
         return _from_pillow(image)
     hint = " cv2.imread returns None when it fails: pass the path instead." if image is None else ""
     given = "None" if image is None else type(image).__name__
     raise ImageError(f"An image must be a uint8 array, a Pillow image, a path or bytes, not {given}.{hint}")
+
+
+def decode_image(data: bytes, name: str) -> Array:
+    """Like `load_image` for encoded bytes, with the name that an error should use."""
+    return _from_encoded(io.BytesIO(data), name)
 
 
 def save_image(path: Path, image: Array) -> None:

@@ -1,5 +1,6 @@
 """Brings the many spellings that exporters use to the one that targets expect. These need static shapes."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from detsdk.export.graph import apply_rules, attribute, constant, insert, replac
 # Coordinate and rounding rules under which enlarging by a whole factor repeats each pixel.
 _REPEATING = {
     ("asymmetric", "floor"),
-    *((rule, way) for rule in ("half_pixel", "pytorch_half_pixel") for way in ("round_prefer_floor", "round_prefer_ceil")),
-}  # fmt: skip
+    *itertools.product(("half_pixel", "pytorch_half_pixel"), ("round_prefer_floor", "round_prefer_ceil")),
+}
 
 
 def resize_by_scales(model: ir.Model) -> None:

@@ -56,7 +56,7 @@ def _network_in(archive: Archive, path: Path) -> Module:
             f"`yolo export model={path.name} format=onnx`, and load the ONNX file."
         )
     network = Module(saved, archive, "")
-    return network["module"] if "module" in network else network  # inside DataParallel
+    return network["module"] if network.kind.endswith("DataParallel") else network
 
 
 def _build(network: Module) -> onnx.ModelProto:

@@ -1,0 +1,64 @@
+"""`detsdk inspect` and `detsdk models`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from detsdk.catalogue import CATALOGUE
+from detsdk.cli import options
+from detsdk.cli.terminal import say, say_json, table
+from detsdk.tasks.inspection import inspect_model
+
+_NAMES_SHOWN = 5
+
+
+@click.command()
+@click.argument("model")
+@click.option("--save", is_flag=True, help="Write the spec beside the model, so that later loads skip the probe.")
+@options.loading
+@options.as_json
+def inspect(model: str, save: bool, as_json: bool, **loading: Any) -> None:
+    """Show every fact about MODEL, and where it came from."""
+    report = inspect_model(model, save=save, **options.take(loading, options.LOADING))
+    if as_json:
+        say_json(report)
+        return
+    say(report["path"])
+    if "nnie" in report:
+        from detsdk.tasks.inspect_nnie import render
+
+        say(render(report["nnie"]))
+    if "error" in report:
+        say(f"It cannot be run as a detector here. {report['error']}")
+        return
+    rows = [("FACT", "VALUE", "FROM")]
+    for fact, source in report["sources"].items():
+        first, *more = _lines(fact, report[fact])
+        rows += [(fact, first, source), *(("", line, "") for line in more)]
+    say(table(rows, "  "))
+    for key, lead in (("runtime", "Runs on"), ("licence", "Licence:"), ("saved", "Saved the spec as")):
+        if key in report:
+            say(f"{lead} {report[key]}")
+
+
+@click.command()
+@options.as_json
+def models(as_json: bool) -> None:
+    """List the models that go by name."""
+    if as_json:
+        say_json({name: asdict(entry) for name, entry in CATALOGUE.items()})
+    else:
+        say(table([("NAME", "LICENCE", "ABOUT"), *((name, item.licence, item.about) for name, item in CATALOGUE.items())]))
+
+
+def _lines(fact: str, value: Any) -> list[str]:
+    if value is None:
+        return ["any" if fact == "size" else "none needed"]
+    if fact == "anchors":
+        return [" ".join(f"{width:g}x{height:g}" for width, height in level) for level in value]
+    if fact == "size":
+        return [f"{value[0]}x{value[1]}"]
+    if fact == "names" and len(value) > _NAMES_SHOWN:
+        return [f"{', '.join(value[:_NAMES_SHOWN])}, ... ({len(value)})"]
+    return [", ".join(map(str, value)) if isinstance(value, tuple) else str(value)]

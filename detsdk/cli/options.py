@@ -1,0 +1,78 @@
+"""Options that several commands share. Each is named as its Python argument is."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from detsdk.arrays import Size
+from detsdk.identify.anchors import KNOWN_ANCHORS
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path)
+
+
+def parse_size(context: click.Context, option: click.Parameter, text: str | None) -> int | Size | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)(?:[xX×](\d+))?", text)):
+        raise click.BadParameter("write a long side such as 640, or width x height such as 640x384")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+def _parse_anchors(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text in KNOWN_ANCHORS:
+        return text
+    try:
+        return [float(word) for word in re.findall(r"[^\s,;x()\[\]]+", text)]
+    except ValueError as error:
+        raise click.BadParameter(f'write numbers, as in "10,13 16,30 ...", or {", ".join(KNOWN_ANCHORS)}') from error
+
+
+def _parse_names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    looks_like_a_file = text is not None and text.lower().endswith((".txt", ".names", ".yaml", ".yml", ".json"))
+    if text is None or looks_like_a_file or ("," not in text and Path(text).is_file()):
+        return text
+    return [name.strip() for name in text.split(",")]
+
+
+def together(*options: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def take(given: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Remove `names` from `given`, and return those that were set."""
+    taken = {name: given.pop(name, None) for name in names}
+    return {name: value for name, value in taken.items() if value is not None}
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+size = click.option("--size", callback=parse_size, metavar="N|WxH", help="Long side, or a fixed canvas.")
+calibration = click.option("--calibration", type=PATH, metavar="DIR", help="Typical images, for quantising.")
+device = click.option("--device", default="cpu", help="cpu, cuda, tensorrt, directml, coreml or vulkan.")
+tile = click.option("--tile", type=int, metavar="PIXELS", help="Also detect on tiles of this side.")
+workers = click.option("--workers", type=int, default=1, help="Processes to spread images over.")
+
+FACTS = ("anchors", "landmarks", "names")
+facts = together(
+    click.option("--anchors", callback=_parse_anchors, help='In pixels, finest stride first: "10,13 16,30 ...".'),
+    click.option("--landmarks", type=int, help="Landmarks per object, if the file cannot tell."),
+    click.option("--names", callback=_parse_names, metavar="FILE|A,B", help="Class names."),
+)
+
+LOADING = ("threads", "size", "device", "precision", "calibration", *FACTS)
+loading = together(
+    size,
+    click.option("--threads", type=int, help="Default: the CPUs, up to 4."),
+    device,
+    facts,
+    click.option("--precision", help="Run at bf16 (ncnn), or emulate int8 or int16 (NNIE)."),
+    calibration,
+)

@@ -1,0 +1,1 @@
+"""Jobs built on Detector: many files, video, faces, tiles, evaluation and benchmarks."""

@@ -1,0 +1,87 @@
+"""The child process of a benchmark: reads a request from stdin, and writes one row to the file that it names."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from detsdk.backends import weights_of
+from detsdk.detector import Detector
+from detsdk.errors import DetsdkError
+from detsdk.export.compare import compare, precision_of
+from detsdk.extras import require
+from detsdk.pipeline.image import load_image
+from detsdk.pipeline.select import Selection
+
+STAGES = ("preprocess", "inference", "postprocess")
+_WARM_UP_RUNS = 3
+
+
+def measure(request: dict[str, Any]) -> dict[str, Any]:
+    image = load_image(request["image"])
+    size = request["size"] and (tuple(request["size"]) if isinstance(request["size"], list) else request["size"])
+    cv2.setNumThreads(request["threads"])
+    started = time.perf_counter()
+    detector = Detector.from_file(request["path"], threads=request["threads"], size=size, device=request["device"])
+    load_seconds = time.perf_counter() - started
+
+    clock, selection = [], Selection()
+    for _ in range(_WARM_UP_RUNS + request["runs"]):
+        ticks = [time.perf_counter()]
+        tensor, letterbox = detector.preprocess(image)
+        ticks.append(time.perf_counter())
+        outputs = detector.forward(tensor)
+        ticks.append(time.perf_counter())
+        found = detector.postprocess(outputs, letterbox, selection)
+        clock.append([*ticks, time.perf_counter()])
+    milliseconds = np.diff(clock[_WARM_UP_RUNS:]) * 1000
+    timings = dict(zip((*STAGES, "total"), (*milliseconds.T, milliseconds.sum(axis=1)), strict=True))
+
+    runtime = detector.runtime
+    files = {detector.path, weights_of(detector.path), *detector.path.rglob("*")}
+    row = {
+        "backend": runtime.emulates or runtime.name,
+        "emulated": runtime.emulates is not None,
+        "runtime": str(runtime),
+        "version": runtime.version,
+        "device": runtime.device,
+        "threads": runtime.threads,
+        "precision": precision_of(detector),
+        "canvas": letterbox.canvas,
+        "load_ms": round(load_seconds * 1000, 1),
+        **{f"{stage}_ms": _spread(times) for stage, times in timings.items()},
+        "images_per_second": round(1000 / timings["total"].mean(), 2),
+        "peak_memory_mb": round(_peak_memory() / 1e6, 1),  # read before the reference is loaded
+        "file_mb": round(sum(path.stat().st_size for path in files if path.is_file()) / 1e6, 2),
+        "detections": len(found),
+    }
+    with Detector.from_file(request["reference"], threads=1) as reference:
+        return row | {"agreement": compare(reference, detector, [Path(request["image"])]).to_dict()}
+
+
+def _spread(times: Any) -> dict[str, float]:
+    return dict(zip(("median", "p95", "p99"), np.percentile(times, [50, 95, 99]).round(3).tolist(), strict=True))
+
+
+def _peak_memory() -> int:
+    """The most bytes that were ever resident."""
+    if sys.platform == "linux":  # getrusage would include the parent's peak here
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    if sys.platform == "win32":
+        return require("psutil", "bench").Process().memory_info().peak_wset
+    usage = require("resource", "bench")
+    return usage.getrusage(usage.RUSAGE_SELF).ru_maxrss
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    try:
+        row = measure(request)
+    except DetsdkError as error:
+        row = {"error": str(error)}
+    Path(request["row"]).write_text(json.dumps(row))

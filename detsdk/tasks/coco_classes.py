@@ -1,0 +1,10 @@
+"""The 80 classes of COCO-trained YOLO models, against the data set's own category numbers."""
+
+_NEVER_LABELLED = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+COCO_CATEGORY_IDS = tuple(number for number in range(1, 91) if number not in _NEVER_LABELLED)
+
+
+def category_ids(names: tuple[str, ...]) -> tuple[int, ...]:
+    """COCO's numbers for a model with its classes, named or not. Any other model keeps its class ids."""
+    is_coco = len(names) == len(COCO_CATEGORY_IDS) and names[::79] in (("person", "toothbrush"), ("0", "79"))
+    return COCO_CATEGORY_IDS if is_coco else tuple(range(len(names)))

@@ -1,0 +1,114 @@
+"""WIDER FACE average precision on the easy, medium and hard subsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats
+from detsdk.detector import Detector
+from detsdk.errors import LabelError
+from detsdk.extras import require
+from detsdk.files import PathLike
+from detsdk.pipeline.image import list_images
+from detsdk.pipeline.nms import box_iou
+from detsdk.tasks.evaluation.score import Progress, Score, detect_all, protocol_of
+
+PROTOCOL = {"confidence": 0.02, "iou": 0.5, "max_detections": 100_000}
+"""YOLO5Face's settings. It has no cap, and this one is beyond any image."""
+
+SUBSETS = ("easy", "medium", "hard")
+_MATCH_IOU = 0.5
+_THRESHOLDS = 1 - np.arange(1, 1001) / 1000
+_INCLUSIVE = np.array([0, 0, 1, 1], np.float32)  # the benchmark counts both end pixels of a side
+
+
+@dataclass(frozen=True)
+class Faces:
+    """The ground truth of one image."""
+
+    xyxy: Floats
+    counted: dict[str, Array]
+    """Per subset, which faces belong to it. Finding another is neither right nor wrong."""
+
+
+def evaluate_wider(
+    detector: Detector,
+    images: PathLike,
+    labels: PathLike,
+    *,
+    workers: int = 1,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Score:
+    """Over the validation images that are present. `labels` is the folder of the benchmark's four .mat files."""
+    truth = _read_ground_truth(Path(labels))
+    paths = list({path.stem: path for path in list_images(images) if path.stem in truth}.values())
+    if not paths:
+        raise LabelError(f"{images} holds none of the images that {labels} labels. Check both paths.")
+    options = PROTOCOL | options
+    found = [(item.xyxy, item.confidence) for item, _ in detect_all(detector, paths, options, workers, progress)]
+    curves = {subset: precision_curve(found, [truth[path.stem] for path in paths], subset) for subset in SUBSETS}
+    points = {subset: 100 * area_under(*curve) for subset, curve in curves.items()}
+    return Score(points, protocol_of(detector, "WIDER FACE AP, IoU 0.5", len(paths), options), curves)
+
+
+def precision_curve(
+    found: Sequence[tuple[Floats, Floats]], truth: Sequence[Faces], subset: str
+) -> tuple[Array, Array]:
+    """Recall and precision at 1,000 thresholds, from each image's boxes and scores, best first."""
+    scores, hits, counts = [np.empty(0)], [np.empty(0, bool)], [np.empty(0, bool)]
+    for (boxes, confidence), faces in zip(found, truth, strict=True):
+        if not len(boxes) or not len(faces.xyxy):
+            continue
+        overlap = box_iou(boxes + _INCLUSIVE, faces.xyxy + _INCLUSIVE)
+        face = np.where(overlap.max(axis=1) >= _MATCH_IOU, overlap.argmax(axis=1), -1)
+        ignored = (face >= 0) & ~faces.counted[subset][face]
+        first = np.zeros(len(face), bool)
+        first[np.unique(face, return_index=True)[1]] = True  # a second box on a face is a false one
+        scores.append(confidence)
+        hits.append(first & (face >= 0) & ~ignored)
+        counts.append(~ignored)
+
+    every_score = np.concatenate([confidence for _, confidence in found], dtype=float)
+    low, span = (every_score.min(), np.ptp(every_score)) if len(every_score) else (0, 0)
+    normalised = (np.concatenate(scores) - low) / (span or 1)
+
+    def above_each_threshold(chosen: list[Array]) -> Array:
+        ranked = np.sort(normalised[np.concatenate(chosen)])
+        return len(ranked) - np.searchsorted(ranked, _THRESHOLDS)
+
+    right, proposed = above_each_threshold(hits), above_each_threshold(counts)
+    wanted = sum(int(faces.counted[subset].sum()) for faces in truth)
+    return right / max(wanted, 1), right / np.maximum(proposed, 1)
+
+
+def area_under(recall: Array, precision: Array) -> float:
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(np.sum(np.diff(recall, prepend=0) * envelope))
+
+
+def _read_ground_truth(folder: Path) -> dict[str, Faces]:
+    scipy_io = require("scipy.io", "eval")
+
+    def per_image(name: str, key: str) -> list[Array]:
+        """The files nest images inside events."""
+        path = folder / f"wider_{name}_val.mat"
+        try:
+            with path.open("rb") as stream:
+                return [image for event in scipy_io.loadmat(stream)[key].ravel() for image in event.ravel()]
+        except (OSError, ValueError, KeyError, scipy_io.matlab.MatReadError) as error:
+            raise LabelError(
+                f"Cannot read {path}: {error}. Give the ground_truth folder of WIDER FACE's evaluation tools."
+            ) from error
+
+    numbers = {subset: per_image(subset, "gt_list") for subset in SUBSETS}
+    truth = {}
+    for index, (name, sizes) in enumerate(zip(per_image("face", "file_list"), per_image("face", "face_bbx_list"), strict=True)):
+        boxes = sizes.reshape(-1, 4).astype(np.float32)
+        boxes[:, 2:] += boxes[:, :2]
+        counted = {subset: np.isin(np.arange(len(boxes)) + 1, numbers[subset][index]) for subset in SUBSETS}
+        truth[str(name[0])] = Faces(boxes, counted)
+    return truth

@@ -1,0 +1,66 @@
+"""Aligned face crops, and blurring."""
+
+from numbers import Integral
+
+import cv2
+import numpy as np
+
+from detsdk.arrays import Array, Floats, Size
+from detsdk.detections import Detections
+from detsdk.errors import OptionError
+from detsdk.pipeline.image import ImageLike, load_image
+
+ARCFACE_SIDE = 112
+ARCFACE_TEMPLATE = np.array(
+    [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
+)
+"""Where ArcFace-style recognisers expect the eyes, nose and mouth corners in a 112x112 crop."""
+
+_LARGEST_CROP = 4096
+_BLUR_MARGIN = 0.15  # a face box leaves out ears, hair and chin
+_BLUR_CELLS = 4
+
+
+def align_faces(image: ImageLike, found: Detections, size: int | Size = ARCFACE_SIDE) -> Array:
+    """An (N, height, width, 3) BGR array of faces, each turned and scaled onto the ArcFace template.
+
+    What lies outside the image is black. A narrower size, such as (96, 112), trims both sides.
+    """
+    if found.landmarks is None or found.landmarks.shape[1] != len(ARCFACE_TEMPLATE):
+        raise OptionError("Aligning needs five landmarks. Use a face model, such as face-starter.")
+    width, height = size if isinstance(size, tuple | list) else (size, size)
+    if not all(isinstance(side, Integral) and 1 <= side <= _LARGEST_CROP for side in (width, height)):
+        raise OptionError(f"A crop's sides must be from 1 to {_LARGEST_CROP} pixels, not {size!r}.")
+    pixels = np.ascontiguousarray(load_image(image))
+    template = ARCFACE_TEMPLATE * (height / ARCFACE_SIDE) + ((width - height) / 2, 0)
+    crops = np.zeros((len(found), height, width, 3), np.uint8)
+    for crop, points in zip(crops, found.landmarks, strict=True):
+        cv2.warpAffine(pixels, _similarity(points, template), (width, height), crop, cv2.INTER_LINEAR)
+    return crops
+
+
+def blur_faces(image: ImageLike, found: Detections) -> Array:
+    """A BGR copy in which each box, with a margin, is replaced by a smooth blend of 4x4 average colours.
+
+    Unlike a Gaussian blur, that cannot be undone. A face that was not detected stays visible.
+    """
+    picture = load_image(image).copy()
+    for box in found.xyxy:
+        margin = (box[2:] - box[:2]) * _BLUR_MARGIN
+        left, top = np.maximum(np.floor(box[:2] - margin), 0).astype(int)
+        right, bottom = np.ceil(box[2:] + margin).astype(int)
+        region = picture[top:bottom, left:right]
+        if region.size:
+            cells = tuple(max(1, min(_BLUR_CELLS, side // 8)) for side in region.shape[1::-1])
+            colours = cv2.resize(region, cells, interpolation=cv2.INTER_AREA)
+            region[:] = cv2.resize(colours, region.shape[1::-1], interpolation=cv2.INTER_LINEAR)
+    return picture
+
+
+def _similarity(points: Floats, goal: Array) -> Array:
+    """The least-squares rotation, scale and shift. In the complex plane, that is a line fit."""
+    source, target = (xy[:, 0].astype(float) + 1j * xy[:, 1] for xy in (points, goal))
+    centred = source - source.mean()
+    factor = np.vdot(centred, target) / max(np.vdot(centred, centred).real, 1e-9)
+    shift = target.mean() - factor * source.mean()
+    return np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])

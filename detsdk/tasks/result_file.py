@@ -1,0 +1,181 @@
+"""Writes results as JSON lines, COCO results or YOLO text, in a way that an interrupted job can resume.
+
+Every format starts as JSON lines, flushed image by image. COCO and YOLO output is made from those
+lines once the job is whole, so it is never seen half written.
+"""
+
+import hashlib
+import json
+import tempfile
+from array import array
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from detsdk.backends import weights_of
+from detsdk.detector import Detector
+from detsdk.errors import OptionError, OutputError
+from detsdk.files import PathLike, replacing, sha256_of
+from detsdk.pipeline.select import Selection
+from detsdk.tasks.coco_classes import category_ids
+
+FORMATS = ("jsonl", "coco", "yolo")
+
+
+class ResultFile:
+    """Use it in a `with` block: skip what `is_done`, and `write` the `to_dict()` of the rest.
+
+    `options` are the detection options, which a resumed job must share. Names in COCO and YOLO output
+    are relative to `root`.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        detector: Detector,
+        format: str = "jsonl",
+        *,
+        resume: bool = False,
+        root: PathLike | None = None,
+        **options: Any,
+    ) -> None:
+        if format not in FORMATS:
+            raise OptionError(f"There is no format {format!r}. Choose one of: {', '.join(FORMATS)}.")
+        self._path, self._format, self._root = Path(path).absolute(), format, root
+        self._names, self._job = detector.spec.names, _job_id(detector, options)
+        self._journal = self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")
+        if self._journal.exists() and not resume:
+            raise OutputError(f"{self._journal} exists. Resume that job (--resume), or choose another name.")
+        if format != "jsonl" and self._path.exists() and not (format == "yolo" and _is_empty_folder(self._path)):
+            raise OutputError(f"{self._path} exists, so it is finished or not this job's. Choose another name.")
+        try:
+            self._done = self._recover() if self._journal.exists() else np.empty(0, np.int64)
+            self._journal.parent.mkdir(parents=True, exist_ok=True)
+            self._stream = self._journal.open("ab", buffering=0)
+        except OSError as error:
+            raise OutputError(f"Cannot write {self._journal}: {error.strerror}. Choose another name.") from error
+
+    def is_done(self, source: PathLike, frame: int | None = None) -> bool:
+        key = _key(str(source), frame)
+        place = np.searchsorted(self._done, key)
+        return bool(place < len(self._done) and self._done[place] == key)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        """A record of an error is left out, so that resuming tries that image again."""
+        if "error" not in record:
+            try:
+                self._stream.write(json.dumps({"job": self._job, **record}).encode() + b"\n")
+            except OSError as error:
+                raise OutputError(f"Cannot write {self._journal}: {error.strerror}. Then resume.") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._stream.close()
+        if failure is None and self._format != "jsonl":
+            self._write_coco() if self._format == "coco" else self._write_yolo()
+            self._journal.unlink()
+        elif failure is not None and not self._journal.stat().st_size:
+            self._journal.unlink()
+
+    def _recover(self) -> Any:
+        """What is done, at 8 bytes an image. A last line that was cut short is removed."""
+        keys, whole = array("q"), 0
+        start = json.dumps({"job": self._job})[:-1].encode()
+        with self._journal.open("r+b") as stream:
+            for line in stream:
+                if not (line.startswith(start) or start.startswith(line)):
+                    raise OutputError(
+                        f"{self._journal} was not written by this model with these options, so it cannot be "
+                        "resumed. Repeat the first command, or choose another name."
+                    )
+                if line.endswith(b"\n"):
+                    record = self._parse(line)
+                    keys.append(_key(str(record.get("source")), record.get("frame")))
+                    whole += len(line)
+            stream.truncate(whole)
+        return np.sort(np.frombuffer(keys, np.int64))
+
+    def _parse(self, line: bytes) -> dict[str, Any]:
+        try:
+            return json.loads(line)
+        except ValueError as error:
+            raise OutputError(f"A line of {self._journal} is damaged. Delete that line and resume.") from error
+
+    def _named_records(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        seen: set[int] = set()
+        with self._journal.open("rb") as stream:
+            for number, record in enumerate(map(self._parse, stream)):
+                source = Path(record.get("source") or str(number)).absolute()
+                root = Path(self._root or source.parent).absolute()
+                inside = source.is_relative_to(root) and ".." not in source.relative_to(root).parts
+                name = (source.relative_to(root) if inside else Path(source.name)).with_suffix("").as_posix()
+                name += f"_{record['frame']:06}" if "frame" in record else ""
+                if _key(name) in seen:
+                    raise OutputError(
+                        f"Two images would both be called {name} in {self._format} output. Rename one and start "
+                        f"again, or use the JSON lines in {self._journal}."
+                    )
+                seen.add(_key(name))
+                yield name, record
+
+    def _write_coco(self) -> None:
+        categories, separator = category_ids(self._names), ""
+        with replacing(self._path) as scratch, scratch.open("w") as stream:
+            stream.write("[")
+            for name, record in self._named_records():
+                for class_id, (left, top, right, bottom), score in _objects(record):
+                    entry = {
+                        "image_id": int(name) if name.isascii() and name.isdecimal() else name,
+                        "category_id": categories[class_id],
+                        "bbox": [left, top, round(right - left, 3), round(bottom - top, 3)],
+                        "score": score,
+                    }
+                    stream.write(f"{separator}\n{json.dumps(entry)}")
+                    separator = ","
+            stream.write("\n]\n")
+
+    def _write_yolo(self) -> None:
+        """Training labels: class, centre and size as shares of the image, and an empty file for no objects."""
+        try:
+            with tempfile.TemporaryDirectory(prefix=".detsdk-", dir=self._path.parent) as scratch:
+                labels = Path(scratch, "labels")
+                labels.mkdir()
+                for name, record in self._named_records():
+                    width, height = record["width"], record["height"]
+                    lines = [
+                        f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
+                        f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
+                        for class_id, (left, top, right, bottom), _ in _objects(record)
+                    ]
+                    (labels / name).parent.mkdir(parents=True, exist_ok=True)
+                    (labels / f"{name}.txt").write_text("".join(lines))
+                if self._path.exists():
+                    self._path.rmdir()
+                labels.rename(self._path)
+        except OSError as error:
+            raise OutputError(f"Cannot write {self._path}: {error.strerror}. Mend that, then resume.") from error
+
+
+def _objects(record: dict[str, Any]) -> Iterator[tuple[int, list[float], float]]:
+    return zip(record["class_id"], record["xyxy"], record["confidence"], strict=True)
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def _key(source: str, frame: int | None = None) -> int:
+    text = f"{Path(source).absolute()}\0{frame}".encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+
+
+def _job_id(detector: Detector, options: dict[str, Any]) -> str:
+    weights = weights_of(detector.path)
+    selection = Selection(**{name: value for name, value in options.items() if name != "tile"})
+    model = (weights.is_file() and sha256_of(weights), detector.spec.to_json(), detector.runtime.precision)
+    return hashlib.sha256(repr((model, detector.size, asdict(selection), options.get("tile"))).encode()).hexdigest()[:8]
