@@ -67,9 +67,7 @@ def _step(
     """Learns from one batch and returns its loss terms."""
     images, labels = mosaics.batch()
     inputs = torch.from_numpy(images.astype(np.float32)).mul_(1 / 255).permute(0, 3, 1, 2)
-    with torch.autocast("cpu", torch.bfloat16):
-        outputs = network(inputs)
-    terms = detection_loss(outputs, labels)
+    terms = detection_loss(network(inputs), labels)
     network.zero_grad()
     terms.sum().backward()
     torch.nn.utils.clip_grad_norm_(network.parameters(), 10.0, error_if_nonfinite=True, foreach=True)

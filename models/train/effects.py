@@ -69,9 +69,12 @@ def occlude(image: np.ndarray, centre: np.ndarray, size: float, source: np.ndarr
 
 
 def background(width: int, height: int) -> np.ndarray:
-    """Draws a faceless picture of shapes and lettering over a smooth field, sharp or out of focus."""
-    cells = random.randint(1, 10)
-    field = np.random.randint(0, 256, (cells, cells, 3), np.uint8)
+    """Draws a faceless picture of shapes and lettering over a mottled field, sharp or out of focus."""
+    cells = round(log_uniform(1, 60))
+    # Mostly shades of one colour, as natural textures are.
+    shades = np.random.uniform(0.1, 1.3, (cells, cells, 1)) * (random_colour() + np.full(3, 200)) / 2
+    tints = np.random.normal(0, log_uniform(2, 60), (cells, cells, 3))
+    field = np.clip(shades + tints, 0, 255).astype(np.uint8)
     image = cv2.resize(field, (width, height), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.randrange(20)):
         at = (random.randrange(width), random.randrange(height))
@@ -85,5 +88,9 @@ def background(width: int, height: int) -> np.ndarray:
         else:
             text = "".join(chr(random.randint(48, 122)) for _ in range(6))
             cv2.putText(image, text, at, cv2.FONT_HERSHEY_SIMPLEX, 0.3 + axes[0] / 40, random_colour(), 2)
-    blur = round(log_uniform(1, 1 + width / 12))
-    return cv2.blur(cv2.blur(image, (blur, blur)), (blur, blur))
+    return defocus(image, round(log_uniform(1, 1 + width / 12)))
+
+
+def defocus(image: np.ndarray, width: int) -> np.ndarray:
+    """Two box blurs: close to a Gaussian, at a cost that does not grow with the width."""
+    return cv2.blur(cv2.blur(image, (width, width)), (width, width))

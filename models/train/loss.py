@@ -10,7 +10,8 @@ from .network import ANCHORS, CENTRE, LANDMARK_UNIT, LANDMARKS, OBJECTNESS, SIZE
 
 ANCHOR_RATIO = 4.0  # the decoder cannot reach a size beyond four times the anchor
 BOX_GAIN = 3.0
-LANDMARK_GAIN = 15.0
+LANDMARK_GAIN = 25.0
+FALSE_FACE_GAIN = 4.0
 OBJECTNESS_GAINS = (1.0, 1.5, 2.0)
 _BLOCK = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
@@ -31,6 +32,8 @@ def _level_loss(output: Tensor, level: int, faces: np.ndarray, canvases: np.ndar
     stride = STRIDES[level]
     anchors = np.array(ANCHORS[level]) / stride
     trusted = faces[:, SCORE] >= TRUSTED
+    # The labeller's landmarks are much worse on the faces that it is less sure of.
+    reliability = np.interp(faces[:, SCORE], (0.8, 0.92), (0.15, 1.0))
     faces = faces[:, :SCORE] / stride
     centres, sizes = (faces[:, :2] + faces[:, 2:4]) / 2, faces[:, 2:4] - faces[:, :2]
 
@@ -64,13 +67,16 @@ def _level_loss(output: Tensor, level: int, faces: np.ndarray, canvases: np.ndar
     # The score also reflects the landmarks, so that suppression keeps the candidate with the best ones.
     wanted[(*where, slot)] = (0.3 + 0.8 * overlap - 1.5 * landmark_error).detach().clamp(0.1, 1.0)
     counted = torch.from_numpy(_outside(faces[~trusted], canvases[~trusted], logits.shape))
+    # Faces are far denser in a mosaic than in a photograph, so confident mistakes away from them cost extra.
+    clear = torch.from_numpy(_outside(faces, canvases, logits.shape))
+    counted += FALSE_FACE_GAIN * clear * logits.detach().sigmoid().sqrt()
     counted[(*where, slot)] = 1.0
     objectness = functional.binary_cross_entropy_with_logits(logits, wanted, counted, reduction="sum")
 
     terms = [
         OBJECTNESS_GAINS[level] * objectness,
         BOX_GAIN * (box_error * emphasis.sqrt()).sum(),
-        LANDMARK_GAIN * (landmark_error * emphasis).sum(),
+        LANDMARK_GAIN * (landmark_error * emphasis * _floats(reliability[face])).sum(),
     ]
     return torch.stack(terms), len(rows)
 

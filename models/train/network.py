@@ -76,9 +76,7 @@ class Network(nn.Module):
         p32 = self.neck32(self.context(torch.cat([c32, pooled], 1)))
         p16 = self.neck16(self.merge16(torch.cat([c16, _double(p32)], 1)))
         p8 = self.neck8(torch.cat([c8, _double(self.reduce16(p16))], 1))
-        # The heads stay in float32: bfloat16 is too coarse for a landmark on a large face.
-        with torch.autocast("cpu", enabled=False):
-            return [head(p.float()) for head, p in zip(self.heads, (p8, p16, p32), strict=True)]
+        return [head(p) for head, p in zip(self.heads, (p8, p16, p32), strict=True)]
 
 
 def _double(x: Tensor) -> Tensor:

@@ -40,11 +40,11 @@ class Muon(torch.optim.Optimizer):
 
 def _orthogonalise(matrices: Tensor) -> Tensor:
     """Five Newton-Schulz iterations, which bring every singular value near to 1."""
-    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)).bfloat16()
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.float()
+    return x
 
 
 def make_optimisers(network: Network) -> list[torch.optim.Optimizer]:
