@@ -1,0 +1,127 @@
+"""A graph as a list of plain steps, for the targets whose files detsdk writes itself. See `lowering`.
+
+Each operation has one spelling, which all those targets share. Pairs are height, then width.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from detsdk.arrays import Array
+
+Pair: TypeAlias = tuple[int, int]
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Convolution:
+    weights: Array
+    """(outputs, inputs per group, height, width), or (inputs, outputs per group, ...) if transposed."""
+    bias: Array
+    strides: Pair
+    padding: Pair
+    """The same on both sides."""
+    dilations: Pair
+    groups: int
+    transposed: bool
+
+
+@dataclass(frozen=True)
+class MaxPool:
+    kernel: Pair
+    strides: Pair
+    padding: Pair
+    ceil: bool
+    """Never set where runtimes disagree, which is where a last window would hold only padding."""
+
+
+@dataclass(frozen=True)
+class Upsample:
+    """Repeats each pixel."""
+
+    factors: Pair
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    groups: int
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Bounds and axis are never negative, and never past the end."""
+
+    axis: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Concat:
+    axis: int
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """To the shape of its step. The batch axis stays as it is."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    order: Shape
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    kind: Literal["add", "mul"]
+    constant: Array | None = None
+    """The second operand, with as many axes as the first, unless that is a second input."""
+
+
+@dataclass(frozen=True)
+class Activation:
+    kind: Literal["relu", "sigmoid", "silu"]
+
+
+@dataclass(frozen=True)
+class LeakyRelu:
+    slope: float
+
+
+@dataclass(frozen=True)
+class Clip:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class HardSigmoid:
+    """clip(alpha * x + beta, 0, 1)"""
+
+    alpha: float
+    beta: float
+
+
+Operation: TypeAlias = (
+    Convolution | MaxPool | Upsample | Shuffle | Slice | Concat | Reshape | Transpose
+    | Arithmetic | Activation | LeakyRelu | Clip | HardSigmoid
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Step:
+    operation: Operation
+    inputs: tuple[str, ...]
+    output: str
+    """An identifier that detsdk chose, so that no name from the source reaches a file."""
+    shape: Shape
+    """Of the output, for a batch of one."""
+    after_heads: bool
+    """Set for the steps that lay out or decode the heads. Pixel coordinates need float32."""
+
+
+@dataclass(frozen=True)
+class Network:
+    input: str
+    input_shape: Shape
+    steps: tuple[Step, ...]
+    outputs: tuple[str, ...]

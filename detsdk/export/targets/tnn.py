@@ -1,0 +1,85 @@
+"""TNN's .tnnproto and .tnnmodel, with the spec beside them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import assert_never
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.export import steps
+from detsdk.export.lowering import lower
+from detsdk.export.rewrites.half import as_float16
+from detsdk.export.targets import Job, Target, Written
+from detsdk.files import sha256_of
+from detsdk.formats.tnn.layers import MAX_POOL, NEAREST, STATED_PADDING
+from detsdk.formats.tnn.proto import Layer, Proto
+from detsdk.formats.tnn.weights import Buffer, Record, pack_weights
+from detsdk.spec import spec_path
+
+_NOTE = "Verified by reading the TNN files back and running them on ONNX Runtime. TNN itself did not run."
+
+
+def write(job: Job) -> Written:
+    path = job.folder / f"{job.stem}.tnnproto"
+    save_tnn(lower(job.graph, job.spec, "TNN"), path, half=job.spec.precision == "fp16")
+    spec_path(path).write_text(replace(job.spec, sha256=sha256_of(path.with_suffix(".tnnmodel"))).to_json())
+    return Written(path, (_NOTE,))
+
+
+def save_tnn(network: steps.Network, path: Path, half: bool = False) -> None:
+    """With `half`, the kernels are stored as float16."""
+    layers, records = [], []
+    for step in network.steps:
+        kind, parameters, arrays = _layer(step, half)
+        inputs = step.inputs
+        if kind == "Swish":  # Older TNN lacks that layer, and every TNN fuses these two into the convolution.
+            gate = f"{step.output}_gate"
+            layers.append(Layer("Sigmoid", gate, inputs, (gate,)))
+            kind, parameters, inputs = "Mul", (1,), (*inputs, gate)
+        layers.append(Layer(kind, step.output, inputs, (step.output,), parameters))
+        if arrays:
+            records.append(Record(kind, step.output, tuple(map(Buffer, arrays))))
+    path.write_bytes(
+        Proto(network.input, network.input_shape, network.outputs, tuple(layers)).text().encode()
+    )
+    path.with_suffix(".tnnmodel").write_bytes(pack_weights(records))
+
+
+def _layer(step: steps.Step, half: bool) -> tuple[str, tuple[float, ...], list[Array]]:
+    """The kind, the parameters and the weights. TNN checks no parameter, so none is left to a default."""
+    match step.operation:
+        case steps.Convolution(weights, bias, strides, padding, dilations, groups, transposed):
+            inputs = len(weights) // groups if transposed else weights.shape[1]
+            window = (*weights.shape[2:], *strides, *padding)
+            parameters = (groups, inputs, len(bias), *window, True, STATED_PADDING, *dilations, 0)
+            kernel = as_float16(weights, f"layer {step.output}") if half else weights
+            return "Deconvolution" if transposed else "Convolution", parameters, [kernel, bias]
+        case steps.MaxPool(size, strides, padding, ceil):
+            return "Pooling", (MAX_POOL, *size, *strides, *padding, -1, -1, STATED_PADDING, ceil, 0, 0, 0), []
+        case steps.Upsample(factors):
+            return "Upsample", (NEAREST, *factors, 0), []
+        case steps.Shuffle(groups):
+            return "ShuffleChannel", (groups,), []
+        case steps.Slice(axis, start, end):
+            return "StridedSliceV2", (1, start, 1, end, 1, axis, 1, 1), []
+        case steps.Concat(axis):
+            return "Concat", (axis,), []
+        case steps.Reshape():
+            return "Reshape", (0, len(step.shape), len(step.shape), 0, *step.shape[1:], 0), []
+        case steps.Transpose(order):
+            return "Permute", (len(order), *order), []
+        case steps.Arithmetic(operator, constant):
+            return operator.capitalize(), (1,), [] if constant is None else [constant]
+        case steps.Activation(function):
+            return {"relu": "ReLU", "sigmoid": "Sigmoid", "silu": "Swish"}[function], (), []
+        case steps.LeakyRelu(slope):
+            return "PReLU", (1, 0), [np.array([slope], np.float32)]
+        case steps.Clip(low, high):
+            return ("ReLU6", (), []) if (low, high) == (0, 6) else ("Clip", (low, high), [])
+        case steps.HardSigmoid(alpha, beta):
+            return "HardSigmoid", (alpha, beta), []
+    assert_never(step.operation)
+
+
+TARGET = Target(write, layouts=("decoded", "planes", "rows"), precisions=("fp32", "fp16"), fixed_size=True)

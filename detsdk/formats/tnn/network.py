@@ -1,0 +1,67 @@
+"""Joins a .tnnproto and its .tnnmodel into one ONNX graph."""
+
+from pathlib import Path
+
+import onnx
+
+from detsdk.arrays import Array
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.formats.shaped_builder import ShapedBuilder
+from detsdk.formats.tnn.layers import LAYERS, Context, UnsupportedSettingError
+from detsdk.formats.tnn.proto import Proto, read_proto
+from detsdk.formats.tnn.weights import Weights, read_weights
+
+_REMEDY = "Use the ONNX file or the checkpoint that it was converted from."
+
+
+def read_graph(path: Path) -> onnx.ModelProto:
+    """The network of the .tnnproto at `path`, with the weights that are beside it."""
+    proto = read_proto(path)
+    # Before the weights, which cannot be read past a layer of an unknown kind.
+    for layer in proto.layers:
+        if layer.kind not in LAYERS:
+            raise UnsupportedModelError(
+                f"Layer {layer.name} of {path.name} is a {layer.kind}, which detsdk does not read. {_REMEDY}"
+            )
+    companions = [path.with_suffix(suffix) for suffix in (".tnnmodel", ".TNNMODEL")]
+    weights_path = next(filter(Path.exists, companions), companions[0])
+    try:
+        return _joined(proto, read_weights(weights_path))
+    except UnsupportedSettingError as error:
+        raise UnsupportedModelError(
+            f"In {path.name}, {error}, which detsdk does not read. {_REMEDY}"
+        ) from error
+    except ValueError as error:
+        raise ModelFileError(
+            f"{path.name} is damaged or does not match {weights_path.name}: {error}. "
+            "Copy both files of one model again."
+        ) from error
+
+
+def _joined(proto: Proto, weights: Weights) -> onnx.ModelProto:
+    graph = ShapedBuilder(proto.input, proto.input_shape)
+    blobs: dict[str, str | Array] = {name: buffer.values for name, buffer in weights.constants.items()}
+    blobs[proto.input] = proto.input
+    unused = dict(weights.records)
+    for layer in proto.layers:
+        graph.scope = layer.name
+        record = unused.pop(layer.name, None)
+        try:
+            if missing := [name for name in layer.inputs if name not in blobs]:
+                raise ValueError(f"nothing makes its input {missing[0]}")
+            if record and record.kind != layer.kind:
+                raise ValueError(f"its weights are those of a {record.kind}")
+            inputs = [blobs[name] for name in layer.inputs]
+            results = LAYERS[layer.kind](Context(graph, layer, inputs, record.buffers if record else ()))
+            blobs.update(zip(layer.outputs, [results] if isinstance(results, str) else results, strict=True))
+        except UnsupportedSettingError as error:
+            raise UnsupportedSettingError(f"layer {layer.name} is a {layer.kind} with {error}") from error
+        except (ValueError, IndexError, ArithmeticError) as error:
+            raise ValueError(f"at layer {layer.name} ({layer.kind}), {error}") from error
+    if unused:
+        raise ValueError(f"no layer takes the weights of {min(unused)}")
+    outputs = {name: tensor for name in proto.outputs if isinstance(tensor := blobs.get(name), str)}
+    if missing := [name for name in proto.outputs if name not in outputs]:
+        raise ValueError(f"no layer makes the output {missing[0]}")
+    graph.scope = ""
+    return graph.finish(outputs)
