@@ -1,6 +1,6 @@
 """Names for the array types that pass between the layers."""
 
-from typing import Any, TypeAlias
+from typing import NamedTuple, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,3 +10,12 @@ Floats: TypeAlias = NDArray[np.float32]
 Indices: TypeAlias = NDArray[np.intp]
 Size: TypeAlias = tuple[int, int]
 """Width, then height, in pixels."""
+
+
+class Cells(NamedTuple):
+    """Some cells of a (1, C, H, W) tensor."""
+
+    places: Indices
+    """(N,): each is y * W + x."""
+    values: Floats
+    """(N, C)"""

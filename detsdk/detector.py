@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from detsdk import catalogue
-from detsdk.arrays import Array, Size
+from detsdk.arrays import Array, Cells, Size
 from detsdk.backends import locate_model, open_backend, weights_of
 from detsdk.backends.base import Backend, RunOptions, Runtime
 from detsdk.backends.bundle import Bundle
@@ -22,7 +22,7 @@ from detsdk.detections import Detections
 from detsdk.errors import OptionError
 from detsdk.files import PathLike, sha256_of, write_bytes
 from detsdk.identify import Given, adopt, embedded_spec, side_spec, survey, tensor_format
-from detsdk.pipeline.decode import decode
+from detsdk.pipeline.decode import decode, decode_cells, logit_cutoff
 from detsdk.pipeline.image import ImageLike, list_images, load_image
 from detsdk.pipeline.letterbox import Letterbox, round_up
 from detsdk.pipeline.select import Classes, Selection, select
@@ -33,6 +33,7 @@ log = logging.getLogger("detsdk")
 
 _MOST_DEFAULT_THREADS = 4  # small detectors gain little from more, and often lose
 _MOST_THREADS = 256
+_FEWEST_GATED_VALUES = 24  # narrower heads cost less than gating them does
 
 
 class Detector:
@@ -47,6 +48,7 @@ class Detector:
         self._writer = TensorWriter(tensor_format(backend, spec))
         self._bundle = Bundle(path)
         self._calibration: PathLike | None = None
+        self._gated = _prepare_gate(backend, spec)
 
     @classmethod
     def from_file(
@@ -112,7 +114,7 @@ class Detector:
         """Find objects in a uint8 BGR, BGRA or grey array, a Pillow image, a path or encoded bytes."""
         selection = Selection(confidence, iou, max_detections, classes, agnostic, multi_label)
         tensor, letterbox = self.preprocess(image)
-        return self.postprocess(self.forward(tensor), letterbox, selection)
+        return self.postprocess(self.forward(tensor, confidence), letterbox, selection)
 
     def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
         """The first stage of `detect`. This thread's next call reuses the tensor."""
@@ -120,15 +122,21 @@ class Detector:
         letterbox = Letterbox.fit((pixels.shape[1], pixels.shape[0]), self.size, self.spec.max_stride)
         return self._writer.write(pixels, letterbox), letterbox
 
-    def forward(self, tensor: Array) -> list[Array]:
-        """The second stage: the spec's outputs for a batch of one."""
+    def forward(self, tensor: Array, confidence: float | None = None) -> list[Any]:
+        """The second stage: the spec's outputs for a batch of one.
+
+        Given the `confidence` that will follow, it may compute only the cells that can reach it, as `Cells`.
+        """
+        if self._gated and confidence is not None:
+            return self.backend.run_gated(tensor, logit_cutoff(confidence))
         batch = self.backend.input.shape[0] or 1
         outputs = self.backend.run(tensor if batch == 1 else np.repeat(tensor, batch, 0), self.spec.outputs)
         return [output[:1] for output in outputs]
 
-    def postprocess(self, outputs: Sequence[Array], letterbox: Letterbox, selection: Selection) -> Detections:
+    def postprocess(self, outputs: Sequence[Any], letterbox: Letterbox, selection: Selection) -> Detections:
         """The last stage: decoding, NMS and mapping back."""
-        rows = decode(outputs, self.spec, letterbox.canvas, selection.confidence)
+        decoder = decode_cells if isinstance(outputs[0], Cells) else decode
+        rows = decoder(outputs, self.spec, letterbox.canvas, selection.confidence)
         return select(rows, self.spec, letterbox, selection)
 
     def with_size(self, size: int | Size) -> Self:
@@ -208,6 +216,15 @@ class Detector:
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _prepare_gate(backend: Backend, spec: ModelSpec) -> bool:
+    """Nearly all that a wide head computes is thrown away, so let objectness say where the rest is needed."""
+    width = spec.values_per_anchor
+    plain = (spec.layout, spec.activation) == ("planes", "logits") and backend.input.shape[0] in (None, 1)
+    if not plain or spec.anchors is None or width < _FEWEST_GATED_VALUES:
+        return False
+    return backend.prepare_gate(spec.outputs, range(4, width * len(spec.anchors[0]), width))
 
 
 def _thread_count(threads: int | None) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detsdk.arrays import Array, Size
+from detsdk.arrays import Array, Cells, Size
 from detsdk.errors import InferenceError, OptionError
 
 
@@ -45,6 +45,8 @@ class InputInfo:
     shape: tuple[int | None, ...]
     """None marks an axis that the file leaves free."""
     dtype: np.dtype
+    channel_order: str | None = None
+    """Set where the runtime or the file itself settles it."""
 
     @property
     def channels_last(self) -> bool:
@@ -74,6 +76,22 @@ class Backend(ABC):
 
     def run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
         """The outputs called `names`, each with its batch axis."""
+        if missing := [name for name in names if name not in self.output_names]:
+            raise InferenceError(f"The model has no output {missing[0]!r}, only {list(self.output_names)}.")
+        return self._run(self._checked(tensor), names)
+
+    def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
+        """Get ready for `run_gated` on these outputs. False if this runtime or model cannot gain from it."""
+        return False
+
+    def run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
+        """For a batch of one, only those cells of each output where a gate channel exceeds `cutoff`."""
+        return self._run_gated(self._checked(tensor), cutoff)
+
+    def _run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
+        raise NotImplementedError
+
+    def _checked(self, tensor: Array) -> Array:
         if self._closed:
             raise InferenceError("The model has been closed. Load it again.")
         # Native runtimes answer a wrong tensor with garbage or a crash.
@@ -85,9 +103,7 @@ class Backend(ABC):
             raise InferenceError(f"The model takes the shape {wanted}, not {tensor.shape}.")
         if tensor.dtype.kind != self.input.dtype.kind:
             raise InferenceError(f"The model takes {self.input.dtype}, not {tensor.dtype}.")
-        if missing := [name for name in names if name not in self.output_names]:
-            raise InferenceError(f"The model has no output {missing[0]!r}, only {list(self.output_names)}.")
-        return self._run(np.ascontiguousarray(tensor, self.input.dtype), names)
+        return np.ascontiguousarray(tensor, self.input.dtype)
 
     def calibrate(self, tensors: Iterable[Array]) -> None:
         """Measure value ranges for an emulated precision. Until then, such a backend runs in float."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk.arrays import Array
+from detsdk.arrays import Array, Cells
 from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, check_precision
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.files import cache_folder
@@ -27,6 +27,8 @@ _PROVIDERS = {
 }
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 _FATAL_ONLY = 4  # failures are raised, so logging them too would only repeat them
+# The gated graph is a second copy of the weights, and the last layers are too small a part of a larger model.
+_MOST_GATED_BYTES = 40_000_000
 
 
 def load(path: Path, options: RunOptions) -> Backend:
@@ -39,6 +41,9 @@ class OrtBackend(Backend):
     def __init__(self, model: Path | bytes, options: RunOptions, emulates: str | None = None) -> None:
         check_precision(options, "ONNX Runtime")
         self._session = _open_session(model, options)
+        size = model.stat().st_size if isinstance(model, Path) else len(model)
+        self._gateable = model if size <= _MOST_GATED_BYTES and options.device == "cpu" else None
+        self._options = options
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _DTYPES:
             found = ", ".join(f"{item.name} ({item.type})" for item in inputs)
@@ -52,14 +57,33 @@ class OrtBackend(Backend):
             "onnxruntime", onnxruntime.__version__, options.device, options.threads, emulates=emulates
         )
 
+    def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
+        model = self._gateable
+        if model is None or self.input.dtype.itemsize == 2:
+            return False
+        from detsdk.backends import ort_gate
+
+        graph = ort_gate.gated_graph(model.read_bytes() if isinstance(model, Path) else model, names, channels)
+        if graph is not None:
+            self._gated_session = _open_session(graph, self._options)
+            self._cutoff_name = ort_gate.CUTOFF_INPUT
+        return graph is not None
+
     def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
+        return self._call(self._session, list(names), tensor, {})
+
+    def _run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
+        results = self._call(self._gated_session, None, tensor, {self._cutoff_name: np.array(cutoff, np.float32)})
+        return list(map(Cells, results[::2], results[1::2]))
+
+    def _call(self, session: Any, names: list[str] | None, tensor: Array, more: dict[str, Array]) -> list[Array]:
         try:
-            return self._session.run(list(names), {self._input_name: tensor})
+            return session.run(names, {self._input_name: tensor, **more})
         except Exception as error:  # its errors share no narrower base
             raise InferenceError(f"ONNX Runtime failed on the shape {tensor.shape}: {error}") from error
 
     def _release(self) -> None:
-        del self._session
+        self._session = self._gated_session = self._gateable = None
 
 
 def _open_session(model: Path | bytes, options: RunOptions) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from detsdk.arrays import Array, Floats, Size
+from detsdk.arrays import Array, Cells, Floats, Size
 from detsdk.pipeline.layouts import level_views
 from detsdk.spec import RAW_LAYOUTS, ModelSpec
 
@@ -32,15 +32,31 @@ def decode(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: f
     return _DECODERS[spec.layout](outputs, spec, canvas, threshold)
 
 
+def decode_cells(heads: Sequence[Cells], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
+    """Like `decode`, for planes of logits of which only the cells that pass `logit_cutoff` were computed."""
+    assert spec.anchors is not None
+    shape = (-1, len(spec.anchors[0]), spec.values_per_anchor)
+    views = [head.values.reshape(shape).transpose(1, 0, 2) for head in heads]
+    return _from_views(views, [head.places for head in heads], spec, canvas, threshold)
+
+
 def _from_raw_heads(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
     assert spec.anchors is not None
-    cutoff = _logit_cutoff(threshold) if spec.activation == "logits" else threshold
-    heads = level_views(outputs, spec.layout, spec.strides, len(spec.anchors[0]), canvas)
+    views = level_views(outputs, spec.layout, spec.strides, len(spec.anchors[0]), canvas)
+    return _from_views(views, [None] * len(views), spec, canvas, threshold)
+
+
+def _from_views(
+    heads: Sequence[Array], cells: Sequence[Array | None], spec: ModelSpec, canvas: Size, threshold: float
+) -> Floats:
+    """`heads` are (anchor, cell, value). `cells` says which cells each holds, or None for all."""
+    assert spec.anchors is not None
+    cutoff = logit_cutoff(threshold) if spec.activation == "logits" else threshold
     values, geometry = [], []
-    for head, stride, anchors in zip(heads, spec.strides, spec.anchors, strict=True):
+    for head, held, stride, anchors in zip(heads, cells, spec.strides, spec.anchors, strict=True):
         anchor, cell = np.divmod(np.flatnonzero(head[..., 4] > cutoff), head.shape[1])
         place = np.empty((len(cell), 5), np.float32)
-        place[:, 1], place[:, 0] = np.divmod(cell, canvas[0] // stride)
+        place[:, 1], place[:, 0] = np.divmod(cell if held is None else held[cell], canvas[0] // stride)
         place[:, 2] = stride
         place[:, 3:] = np.asarray(anchors, np.float32)[anchor]
         values.append(head[anchor, cell])
@@ -59,7 +75,7 @@ def _from_raw_heads(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, thr
     return rows
 
 
-def _logit_cutoff(threshold: float) -> float:
+def logit_cutoff(threshold: float) -> float:
     if not 0 < threshold < 1:
         return -math.inf if threshold <= 0 else math.inf
     # Slightly generous, so that rounding cannot drop a row that the score test would keep.

@@ -7,6 +7,8 @@ import sys
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.graph import set_size
 from detsdk.export.layouts import add_layout
+from detsdk.export.rewrites.stem import stem_as_space_to_depth
+from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
 from detsdk.formats.mnn_file import seal, unsealed_biz_code
 
@@ -18,6 +20,8 @@ _RESULT = "model.mnn"
 
 def write(job: Job) -> Written:
     importlib.import_module("detsdk.backends.mnn")  # says how to install MNN, if it is missing
+    convolve_before_upsampling(job.graph)
+    stem_as_space_to_depth(job.graph)
     add_layout(job.graph, job.spec)
     set_size(job.graph, job.spec.size)
     arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", SOURCE, "--MNNModel", _RESULT]

@@ -9,6 +9,8 @@ from detsdk.errors import ExportError, MissingDependencyError
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.graph import set_size
 from detsdk.export.rewrites.shuffle import gathers_to_transposes
+from detsdk.export.rewrites.stem import stem_as_space_to_depth
+from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
 from detsdk.extras import require
 from detsdk.files import sha256_of
@@ -21,6 +23,8 @@ _MULTIPLY = 2
 
 def write(job: Job) -> Written:
     ncnn, spec = require("ncnn", "ncnn"), job.spec
+    convolve_before_upsampling(job.graph)
+    stem_as_space_to_depth(job.graph)
     # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.
     set_size(job.graph, spec.size or (5 * spec.max_stride, 4 * spec.max_stride))
     gathers_to_transposes(job.graph)  # the form that pnnx turns into ShuffleChannel
@@ -37,6 +41,9 @@ def write(job: Job) -> Written:
                 "or replace that layer in the model."
             )
     param = read_param(path)
+    for layer in param.layers:
+        if layer.kind == "Reorg":  # pnnx gives SpaceToDepth PyTorch's channel order, not ONNX's
+            layer.parameters[1] = "1"
     _fuse_swish(param)
     _name_ends(param, spec)
     path.write_bytes(param.text().encode())

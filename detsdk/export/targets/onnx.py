@@ -7,11 +7,13 @@ import onnx_ir as ir
 from detsdk.export.graph import set_size, to_proto
 from detsdk.export.layouts import add_layout
 from detsdk.export.rewrites.floats import store_weights_as_float16
+from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
 from detsdk.spec import METADATA_KEY, ModelSpec
 
 
 def write(job: Job) -> Written:
+    convolve_before_upsampling(job.graph)
     if job.spec.precision == "fp16":
         store_weights_as_float16(job.graph)
     add_layout(job.graph, job.spec)

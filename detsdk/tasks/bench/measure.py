@@ -34,7 +34,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         ticks = [time.perf_counter()]
         tensor, letterbox = detector.preprocess(image)
         ticks.append(time.perf_counter())
-        outputs = detector.forward(tensor)
+        outputs = detector.forward(tensor, selection.confidence)
         ticks.append(time.perf_counter())
         found = detector.postprocess(outputs, letterbox, selection)
         clock.append([*ticks, time.perf_counter()])

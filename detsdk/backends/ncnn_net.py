@@ -1,0 +1,90 @@
+"""Loads and runs an ncnn.Net, which reports failure by return code when it reports it at all."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.backends.base import RunOptions
+from detsdk.errors import DeviceError, InferenceError, ModelFileError
+from detsdk.extras import require
+from detsdk.formats.ncnn_param import Param
+
+ncnn = require("ncnn", "ncnn")
+
+_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_SOFTWARE_GPU = 3
+
+
+def load_net(param: Param, weights: bytes, options: RunOptions, name: str) -> Any:
+    net = _new_net(options)
+    if net.load_param_mem(param.text()) != 0:
+        raise ModelFileError(f"ncnn cannot load {name}: it is damaged. Copy or convert it again.")
+    reader = _Weights(weights)
+    if net.load_model(reader) != 0 or reader.unread:
+        raise ModelFileError(
+            f"The .bin is truncated or does not match {name}. Copy both files of one model again."
+        )
+    return net
+
+
+def extract(net: Any, start: str, planes: Array, names: Sequence[str], in_place: bool = False) -> list[Array]:
+    """The blobs `names`, from float32 `planes` at blob `start`. Set `in_place` if a layer may write there."""
+    planes = np.ascontiguousarray(planes)  # held here: a Mat borrows memory without keeping it alive
+    source = ncnn.Mat(planes).clone() if in_place else ncnn.Mat(planes)
+    results = []
+    with net.create_extractor() as extractor:  # a reused one would return the previous result
+        code = extractor.input(start, source)
+        for name in names:
+            if code == 0:
+                code, output = extractor.extract(name)
+            if code != 0 or output.empty():
+                raise InferenceError(f"ncnn failed on the shape {planes.shape} with error code {code}.")
+            results.append(np.asarray(output))
+    return results
+
+
+def _new_net(options: RunOptions) -> Any:
+    """Options only count if they are set before loading."""
+    net = ncnn.Net()
+    net.opt.num_threads = options.threads
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
+    net.opt.use_bf16_storage = options.precision == "bf16"
+    net.opt.use_vulkan_compute = options.device != "cpu"
+    if options.device != "cpu":
+        net.set_vulkan_device(_vulkan_index(options.device))
+    return net
+
+
+def _vulkan_index(device: str) -> int:
+    kind, _, number = device.partition(":")
+    if kind != "vulkan" or (number and not number.isdecimal()):
+        raise DeviceError(f"ncnn has no device {device!r}. Choose cpu, vulkan or vulkan:N.")
+    count = ncnn.get_gpu_count() if hasattr(ncnn, "get_gpu_count") else 0
+    gpus = [index for index in range(count) if ncnn.get_gpu_info(index).type() != _SOFTWARE_GPU]
+    if not gpus or (number and int(number) not in gpus):
+        raise DeviceError(
+            f"ncnn finds no GPU for the device {device!r}, so the CPU would run instead. "
+            "Install a Vulkan driver, or use device='cpu'."
+        )
+    return int(number) if number else gpus[0]
+
+
+class _Weights(ncnn.DataReader):  # type: ignore[name-defined,misc]
+    """Feeds ncnn and counts, because ncnn itself accepts another model's weights."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__()
+        self._data = data
+        self.unread = len(data)
+
+    def read(self, destination: object, size: int) -> int:
+        start = len(self._data) - self.unread
+        chunk = self._data[start : start + size]
+        ctypes.memmove(_capsule_address(destination, None), chunk, len(chunk))
+        self.unread -= len(chunk)
+        return len(chunk)
