@@ -30,11 +30,11 @@ def tensor_format(backend: Backend, spec: ModelSpec | None = None) -> TensorForm
     as_bytes = given.dtype == np.uint8
     if spec is not None:
         return TensorFormat(spec.channel_order, spec.pixel_max, given.channels_last, as_bytes)
-    if as_bytes:
+    if as_bytes and not given.channel_order:
         raise UnsupportedModelError(
             "The model takes uint8 pixels and nothing states their channel order. Put its spec beside it."
         )
-    return TensorFormat(channels_last=given.channels_last)
+    return TensorFormat(given.channel_order or "rgb", channels_last=given.channels_last, as_bytes=as_bytes)
 
 
 class Probe:

@@ -26,7 +26,7 @@ _METADATA, _GRAPH, _DEFAULT = "metadata", "graph", "default"
 
 
 def survey(backend: Backend, given: Given) -> ModelSpec:
-    tensor_format(backend)
+    form = tensor_format(backend)
     _refuse_other_tasks(backend.metadata)
     canvas, finding = _first_recognised(backend, given)
     any_size = canvas == _UNLIKELY_CANVAS and backend.input.fixed_size is None
@@ -44,11 +44,13 @@ def survey(backend: Backend, given: Given) -> ModelSpec:
         outputs=finding.outputs,
         size=None if any_size else canvas,
         long_side=min(max(hint or [DEFAULT_LONG_SIDE]), MAX_CANVAS_SIDE) if any_size else max(canvas),
-        precision="fp16" if half else "fp32",
+        channel_order=form.channel_order,
+        precision="fp16" if half else "int8" if form.as_bytes else "fp32",
         sources={
             **dict.fromkeys(("family", "activation"), PROBE),
             **dict.fromkeys(("layout", "outputs", "strides"), "output shapes"),
             **dict.fromkeys(("channel_order", "pixel_max"), "the family's rule"),
+            **({"channel_order": "the model's input"} if backend.input.channel_order else {}),
             "names": names_source,
             "landmarks": PROBE if given.landmarks is None else ARGUMENT,
             "anchors": finding.anchors_source,
