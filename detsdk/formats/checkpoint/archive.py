@@ -28,8 +28,10 @@ _STORAGE_TYPES = {
 class Archive:
     """`root` is the saved object, with a `Record` wherever PyTorch would have built something."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, scripted: bool = False) -> None:
+        """With `scripted`, TorchScript is opened too, and `read_entry` gives its other files."""
         self._path = path
+        self._scripted = scripted
         self._kinds: dict[str, str] = {}
         size = path.stat().st_size
         self.byte_budget = min(MAX_BYTES, max(_ALWAYS_ALLOWED_BYTES, _MAX_EXPANSION * size))
@@ -82,7 +84,8 @@ class Archive:
             with archive.open(entries[name]) as entry:  # bounded, in case the stated size is a lie
                 return entry.read(entries[name].file_size)
 
-        if "constants.pkl" in entries:
+        self.read_entry = read
+        if "constants.pkl" in entries and not self._scripted:
             raise UnsupportedModelError(
                 f"{self._path.name} is TorchScript, which holds code. Use the training checkpoint (best.pt)."
             )
