@@ -1,5 +1,6 @@
 """ONNX Runtime. Import `onnxruntime` from here, so that its telemetry is off."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from detsdk.arrays import Array, Cells
 from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, check_precision
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
-from detsdk.files import cache_folder
+from detsdk.files import cache_folder, sha256_of
 
 # The variable only counts before the import; the call also covers Windows and hosts that imported first.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -87,7 +88,7 @@ class OrtBackend(Backend):
 
 
 def _open_session(model: Path | bytes, options: RunOptions) -> Any:
-    providers = _providers(options.device)
+    providers = _providers(options.device, model)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads
     settings.inter_op_num_threads = 1
@@ -113,7 +114,7 @@ def _open_session(model: Path | bytes, options: RunOptions) -> Any:
     return session
 
 
-def _providers(device: str) -> list[tuple[str, dict[str, str]]]:
+def _providers(device: str, model: Path | bytes) -> list[tuple[str, dict[str, str]]]:
     kind, _, index = device.partition(":")
     if kind not in _PROVIDERS or (index and (kind in ("cpu", "coreml") or not index.isdecimal())):
         raise DeviceError(f"ONNX Runtime has no device {device!r}. Choose one of: {', '.join(_PROVIDERS)}.")
@@ -126,7 +127,20 @@ def _providers(device: str) -> list[tuple[str, dict[str, str]]]:
     settings = {"device_id": index} if index else {}
     if kind != "tensorrt":
         return [(provider, settings)]
-    engines = cache_folder() / "tensorrt"
-    engines.mkdir(parents=True, exist_ok=True)
-    cache = {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(engines)}
+    cache = {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(_engine_folder(model))}
     return [(provider, settings | cache), (_PROVIDERS["cuda"][0], settings)]
+
+
+def _engine_folder(model: Path | bytes) -> Path:
+    """One for each set of weights: ONNX Runtime tells engines apart by names alone, which retraining keeps."""
+    if isinstance(model, Path):
+        files = (model, model.with_name(f"{model.name}.data"))
+        model = "".join(sha256_of(path) for path in files if path.is_file()).encode()
+    folder = cache_folder() / "tensorrt" / hashlib.sha256(model).hexdigest()[:16]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DeviceError(
+            f"TensorRT's engines cannot be kept in {folder}: {error.strerror}. Set DETSDK_CACHE to another folder."
+        ) from error
+    return folder
