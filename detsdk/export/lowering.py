@@ -46,7 +46,7 @@ def lower_graph(model: ir.Model, target: str, after_heads: Sequence[ir.Node] = (
             name = f"t{len(lowered)}"
             if operation is operations[-1]:
                 name = names.setdefault(node.outputs[0], name)
-            lowered.append(Step(operation, inputs, name, shape, node in after_heads))
+            lowered.append(Step(operation, inputs, name, shape, node in after_heads, str(node.name)))
             inputs = (name,)
     return Network(names[image], _shape(image), tuple(lowered), tuple(names[item] for item in graph.outputs))
 

@@ -117,6 +117,8 @@ class Step:
     """Of the output, for a batch of one."""
     after_heads: bool
     """Set for the steps that lay out or decode the heads. Pixel coordinates need float32."""
+    origin: str = ""
+    """The name of the node that it came from, for messages."""
 
 
 @dataclass(frozen=True)
