@@ -7,11 +7,11 @@ from detsdk.arrays import Array
 from detsdk.errors import ExportError
 from detsdk.export.graph import constant, insert, new_constant, set_outputs
 
-_LARGEST = float(np.finfo(np.float16).max)
+LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 
 
 def as_float16(values: Array, owner: str) -> Array:
-    if np.abs(values).max(initial=0) > _LARGEST:
+    if np.abs(values).max(initial=0) > LARGEST_FLOAT16:
         raise ExportError(f"The weights of {owner} overflow float16. Export at fp32.")
     return values.astype(np.float16)
 
@@ -29,7 +29,7 @@ def compute_in_float16(model: ir.Model) -> None:
                 node.replace_input_with(index, narrowed)
             elif held is not None and held.dtype == np.float32:
                 if node.op_type == "Clip":  # a missing bound is often spelled as a huge one
-                    held = np.array(held.clip(-_LARGEST, _LARGEST))
+                    held = np.array(held.clip(-LARGEST_FLOAT16, LARGEST_FLOAT16))
                 half = new_constant(model, as_float16(held, f"node {node.name}"), f"{node.name}.{index}.half")
                 node.replace_input_with(index, half)
         for output in node.outputs:

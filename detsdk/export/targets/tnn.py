@@ -33,7 +33,7 @@ def save_tnn(network: steps.Network, path: Path, half: bool = False) -> None:
     for step in network.steps:
         kind, parameters, arrays = _layer(step, half)
         inputs = step.inputs
-        if kind == "Swish":  # Older TNN lacks that layer, and every TNN fuses these two into the convolution.
+        if kind == "Swish":  # Older TNN lacks that layer. Its optimiser knows these two.
             gate = f"{step.output}_gate"
             layers.append(Layer("Sigmoid", gate, inputs, (gate,)))
             kind, parameters, inputs = "Mul", (1,), (*inputs, gate)

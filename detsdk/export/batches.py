@@ -1,0 +1,35 @@
+"""The further check for files that take any batch: each picture must come out as it does alone."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats
+from detsdk.detector import Detector
+from detsdk.export.agreement import TOLERANCES, Agreement
+from detsdk.export.head_table import compare_heads, head_table
+from detsdk.pipeline.decode import EVERY_ROW, decode
+from detsdk.pipeline.generated import generated_scene
+
+BATCH = 3
+
+
+def compare_batch(detector: Detector, run: Callable[[Array], Sequence[Array]], ran_on: str) -> Agreement:
+    """`run` gives the outputs for a batch. `detector` gives them for one picture, on its fixed canvas."""
+    spec, canvas = detector.spec, detector.spec.size
+    assert canvas is not None
+
+    def tables(outputs: Sequence[Array]) -> list[Floats]:
+        return head_table(decode(outputs, spec, canvas, EVERY_ROW), spec, canvas)
+
+    agreement = Agreement(ran_on, f"{detector.path.name} at batch 1", spec.precision, BATCH)
+    tensors = [detector.preprocess(generated_scene(canvas, seed).picture)[0].copy() for seed in range(BATCH)]
+    together = run(np.concatenate(tensors))
+    for index, tensor in enumerate(tensors):
+        alone = detector.forward(tensor)
+        if [output.shape for output in together] != [(BATCH, *output.shape[1:]) for output in alone]:
+            agreement.failures.append(f"Its first output has the shape {together[0].shape}.")
+            break
+        share = [output[index : index + 1] for output in together]
+        compare_heads(tables(alone), tables(share), spec, TOLERANCES[spec.precision], agreement)
+    return agreement
