@@ -37,6 +37,7 @@ def evaluate(
     images = coco or wider
     if images is None or (coco and wider):
         raise click.UsageError("Give one of --coco and --wider.")
+    square = rest["size"] is None
     with Detector.load(model, **options.take(rest, options.LOADING)) as detector:
         if curves:
             refuse_to_overwrite(curves, [labels, images, detector.path, weights_of(detector.path)])
@@ -45,7 +46,7 @@ def evaluate(
             if curves.suffix.lower() != ".json":
                 check_chart_path(curves, "eval")
         protocol = evaluate_coco if coco else evaluate_wider
-        score = protocol(detector, images, labels, progress=progress, **options.take(rest, _SETTINGS))
+        score = protocol(detector, images, labels, square=square, progress=progress, **options.take(rest, _SETTINGS))
     if as_json:
         say_json(score.to_dict())
     else:

@@ -15,11 +15,14 @@ from detsdk.export.agreement import Agreement
 from detsdk.export.check import make_check, run_check
 from detsdk.export.compare import compare
 from detsdk.export.placement import place
-from detsdk.export.targets import Job, Target, target_named
+from detsdk.export.speed import milliseconds_each
+from detsdk.export.targets import Job, Target, Written, target_named
 from detsdk.files import PathLike
 from detsdk.identify import Given
-from detsdk.pipeline.image import list_images
+from detsdk.pipeline.image import list_images, load_image
 from detsdk.spec import ModelSpec
+
+_MOST_CALIBRATION_COMPARED = 16
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ def export_model(
         raise OptionError(f"Calibration images have no use for {to} at {precision}. Leave them out.")
     samples = () if calibration is None else tuple(list_images(calibration))
     photos = [] if images is None else list_images(images)
+    quantised = precision in target.calibrated and not target.stores_float
+    if quantised and not photos:  # generated pictures lie outside the calibrated ranges
+        photos = list(samples[:_MOST_CALIBRATION_COMPARED])
 
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="detsdk-")))
@@ -113,6 +119,8 @@ def export_model(
         _insist(run_check(result), f"The {to} export fails its own stored check")
         if cutting:
             agreement.add_errors(cutting)
+        if quantised:
+            written = _with_speed(written, reference, result, photos[0])
         result.close()
 
         inputs = [original.path, weights_of(original.path), *samples, *photos]
@@ -150,6 +158,13 @@ def _export_spec(reference: Detector, layout: str, precision: str) -> ModelSpec:
         precision=precision,
         check=make_check(reference),
     )
+
+
+def _with_speed(written: Written, reference: Detector, result: Detector, photo: Path) -> Written:
+    before, after = milliseconds_each([reference, result], load_image(photo))
+    note = f"On one thread here it takes {after:.1f} ms, against {before:.1f} ms at fp32 ({before / after:.2f} times as fast)."
+    speed = {"milliseconds": after, "fp32_milliseconds": before}
+    return replace(written, notes=(note, *written.notes), facts={**written.facts, "speed": speed})
 
 
 def _insist(agreement: Agreement, complaint: str) -> None:

@@ -10,7 +10,7 @@ from detsdk.detector import Detector
 from detsdk.extras import require
 from detsdk.files import PathLike
 from detsdk.tasks.evaluation.labels import Label, read_labels
-from detsdk.tasks.evaluation.score import Progress, Score, detect_all, protocol_of
+from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
 
 PROTOCOL = {"confidence": 0.001, "iou": 0.65, "max_detections": 300, "multi_label": True}
 """The settings behind YOLOv5's published table."""
@@ -23,6 +23,7 @@ def evaluate_coco(
     images: PathLike,
     labels: PathLike,
     *,
+    square: bool = True,
     workers: int = 1,
     progress: Progress | None = None,
     **options: Any,
@@ -31,6 +32,7 @@ def evaluate_coco(
     library = require("faster_coco_eval", "eval")
     truth = read_labels(Path(images), Path(labels), detector.spec)
     options = PROTOCOL | options
+    detector = on_square_canvas(detector) if square else detector
     listed, annotations, predictions = [], [], []
     results = detect_all(detector, list(truth), options, workers, progress)
     for image_id, ((found, size), objects) in enumerate(zip(results, truth.values(), strict=True), 1):

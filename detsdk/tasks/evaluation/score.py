@@ -45,6 +45,11 @@ class Score:
             axes.legend(frameon=False)
 
 
+def on_square_canvas(detector: Detector) -> Detector:
+    """As upstream scores its exports. Files of a fixed size and of any size are then comparable."""
+    return detector.with_size((detector.size, detector.size)) if isinstance(detector.size, int) else detector
+
+
 def detect_all(
     detector: Detector, paths: Sequence[Path], options: dict[str, Any], workers: int, progress: Progress | None
 ) -> Iterator[tuple[Detections, Size]]:

@@ -14,7 +14,7 @@ from detsdk.extras import require
 from detsdk.files import PathLike
 from detsdk.pipeline.image import list_images
 from detsdk.pipeline.nms import box_iou
-from detsdk.tasks.evaluation.score import Progress, Score, detect_all, protocol_of
+from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
 
 PROTOCOL = {"confidence": 0.02, "iou": 0.5, "max_detections": 100_000}
 """YOLO5Face's settings. It has no cap, and this one is beyond any image."""
@@ -39,6 +39,7 @@ def evaluate_wider(
     images: PathLike,
     labels: PathLike,
     *,
+    square: bool = True,
     workers: int = 1,
     progress: Progress | None = None,
     **options: Any,
@@ -49,6 +50,7 @@ def evaluate_wider(
     if not paths:
         raise LabelError(f"{images} holds none of the images that {labels} labels. Check both paths.")
     options = PROTOCOL | options
+    detector = on_square_canvas(detector) if square else detector
     found = [(item.xyxy, item.confidence) for item, _ in detect_all(detector, paths, options, workers, progress)]
     curves = {subset: precision_curve(found, [truth[path.stem] for path in paths], subset) for subset in SUBSETS}
     points = {subset: 100 * area_under(*curve) for subset, curve in curves.items()}
