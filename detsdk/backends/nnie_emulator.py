@@ -13,20 +13,23 @@ from detsdk.backends.nnie.emulation import PEAKS, measuring_graph, quantised_gra
 from detsdk.backends.nnie.quantiser import CODES
 from detsdk.backends.ort import OrtBackend
 from detsdk.errors import InferenceError, OptionError
-from detsdk.formats.caffe import read_graph
+from detsdk.formats.caffe.net import BGR_INPUT, read_net
+from detsdk.formats.caffe.to_onnx import to_onnx
 
 
 def load(path: Path, options: RunOptions) -> Backend:
     check_precision(options, "The NNIE emulator", ("fp32", *CODES))
-    return NnieEmulator(read_graph(path), options)
+    net = read_net(path)
+    return NnieEmulator(to_onnx(net), options, "bgr" if BGR_INPUT in net.inputs else None)
 
 
 class NnieEmulator(Backend):
-    def __init__(self, graph: onnx.ModelProto, options: RunOptions) -> None:
+    def __init__(self, graph: onnx.ModelProto, options: RunOptions, channel_order: str | None = None) -> None:
         self._options = replace(options, precision="fp32")
         self._engine = self._start(graph)
         self._graph = graph if options.precision in CODES else None
-        self.input, self.output_names, self.metadata = self._engine.input, self._engine.output_names, {}
+        self.input = replace(self._engine.input, channel_order=channel_order)
+        self.output_names, self.metadata = self._engine.output_names, {}
         self.runtime = replace(self._engine.runtime, precision=options.precision)
         self.needs_calibration = self._graph is not None
 

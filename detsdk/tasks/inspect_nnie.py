@@ -9,7 +9,7 @@ from typing import Any
 from detsdk.errors import ModelFileError
 from detsdk.export.nnie.limits import find_problems
 from detsdk.formats.caffe.net import Net, read_prototxt, read_weights, weights_beside
-from detsdk.formats.caffe.shapes import Step, trace
+from detsdk.formats.caffe.shapes import Step, top_shapes, trace
 from detsdk.formats.wk import read_header
 
 
@@ -20,7 +20,7 @@ def describe(path: Path) -> dict[str, Any]:
     net = read_prototxt(path)
     caffemodel = _load_weights(path, net)
     steps = trace(net)
-    shapes = {top: shape for step in steps for top, shape in zip(step.layer.tops, step.outputs, strict=False)}
+    shapes = top_shapes(steps)
     problems = find_problems(net)
     return {
         "file": "caffe",

@@ -37,11 +37,5 @@ class LogCode:
 CODES = {"int8": LogCode(per_octave=16, levels=128), "int16": LogCode(per_octave=128, levels=1408)}
 
 
-def to_fixed_point(values: Array) -> Array:
-    limits = np.iinfo(np.int32)
-    scaled = np.rint(np.multiply(values, FIXED_POINT_ONE, dtype=np.float64))
-    return np.clip(scaled, limits.min, limits.max).astype(np.int32)
-
-
 def from_fixed_point(integers: Array) -> Floats:
     return np.divide(integers, FIXED_POINT_ONE, dtype=np.float32)

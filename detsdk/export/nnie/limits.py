@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from detsdk.formats.caffe import schema, settings
-from detsdk.formats.caffe.net import Net
-from detsdk.formats.caffe.shapes import Step, permutation, trace
+from detsdk.formats.caffe.net import Layer, Net
+from detsdk.formats.caffe.shapes import Step, permutation, top_shapes, trace
 
 _MOST_WIDTH = 4096
 _IMAGE_SIDES = range(8, 4096 + 1)
@@ -43,8 +43,10 @@ def find_problems(net: Net) -> list[Problem]:
             problems.append(Problem(name, f"NNIE has no {kind} layer"))
         elif kind in _HOST_KINDS or name.endswith("_cpu"):
             problems.append(Problem(name, "it splits the network, and is left to your own code", False))
-        elif not step.is_known:
-            problems.append(Problem(name, f"detsdk cannot check a {kind} layer, or shapes after it", False))
+        elif not step.is_known or _unpools(step.layer):
+            problems.append(
+                Problem(name, f"detsdk cannot check this {kind} layer, or shapes after it", False)
+            )
         elif step.fault:
             problems.append(Problem(name, step.fault))
         elif step.outputs:
@@ -54,6 +56,11 @@ def find_problems(net: Net) -> list[Problem]:
     if net.unread_setting:
         problems.append(Problem("prototxt", f"detsdk cannot check a setting: {net.unread_setting}", False))
     return problems
+
+
+def _unpools(layer: Layer) -> bool:
+    """NNIE has SegNet's pair, where a pool hands a mask to an Upsample. No YOLO uses it."""
+    return (layer.kind, len(layer.bottoms), len(layer.tops)) in (("Pooling", 1, 2), ("Upsample", 2, 1))
 
 
 def _at_the_ends(net: Net, steps: list[Step]) -> Iterator[Problem]:
@@ -71,7 +78,7 @@ def _at_the_ends(net: Net, steps: list[Step]) -> Iterator[Problem]:
     ):
         if len(ends) > _MOST_ENDS:
             yield Problem(ends[_MOST_ENDS], f"the network has {len(ends)} {what}; the limit is {_MOST_ENDS}")
-    shapes = {top: shape for step in steps for top, shape in zip(step.layer.tops, step.outputs, strict=False)}
+    shapes = top_shapes(steps)
     for name in outputs:
         if len(name.encode()) > _NAME_BYTES:
             yield Problem(name, f"the board cuts the name of an output to {_NAME_BYTES} bytes", False)

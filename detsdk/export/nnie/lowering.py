@@ -1,17 +1,18 @@
-"""Restates a graph in the stock Caffe 1.0 layers that NNIE runs. Every step keeps the function exactly."""
+"""Restates plain steps in the stock Caffe 1.0 layers that NNIE runs. Each keeps the function exactly."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from detsdk.arrays import Array
 from detsdk.errors import ExportError
-from detsdk.export.graph import attribute, constant, constant_input, static_shape, unsupported
-from detsdk.formats.caffe.net import Layer, Net, Shape
+from detsdk.export import steps
+from detsdk.formats.caffe.net import Layer, Net
 from detsdk.formats.caffe.settings import Window
+from detsdk.formats.onnx_builder import shuffle_order
 
 _SHORT_NAMES = {"Convolution": "conv", "Deconvolution": "deconv", "Pooling": "pool"}
 
@@ -41,70 +42,148 @@ class _View:
         return self.channels == tuple(range(self.width))
 
 
-def lower(model: ir.Model, name: str) -> Lowered:
-    """`model` needs static shapes. Its outputs must be convolutions, whose layers and tops take their names."""
-    return _Lowering(model, name).result
+def to_caffe(network: steps.Network, name: str, input_name: str) -> Lowered:
+    """The outputs must be convolutions that nothing else reads. Their layers and tops keep their names."""
+    return _Lowering(network, name, input_name).result
 
 
-def _refuse(node: ir.Node, reason: str) -> ExportError:
-    return unsupported(node, "NNIE", reason)
-
-
-def _shape(value: ir.Value | None) -> Shape:
-    return static_shape(value) or ()
-
-
-def _window_settings(window: Window) -> dict[str, int]:
-    settings = {}
+def _window_settings(window: Window, as_lists: bool = False) -> dict[str, Any]:
+    """A convolution's square settings are repeated fields, and a pool's are not."""
+    settings: dict[str, Any] = {}
     for stem, square_name, (height, width) in (
         ("kernel", "kernel_size", window.kernel),
         ("stride", "stride", window.stride),
         ("pad", "pad", window.pad),
     ):
-        settings |= {square_name: height} if height == width else {f"{stem}_h": height, f"{stem}_w": width}
+        square = {square_name: [height] if as_lists else height}
+        settings |= square if height == width else {f"{stem}_h": height, f"{stem}_w": width}
+    if window.dilation != (1, 1):
+        settings["dilation"] = window.dilation[: len(set(window.dilation))]
     return settings
 
 
-def _window(node: ir.Node, kernel: Sequence[int]) -> Window:
-    pads = attribute(node, "pads", [0] * 4)
-    if attribute(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID") or pads[:2] != pads[2:]:
-        raise _refuse(node, "needs stated padding that is equal on both sides")
-    pairs = (kernel, attribute(node, "strides", [1, 1]), pads[:2], attribute(node, "dilations", [1, 1]))
-    return Window(*((int(height), int(width)) for height, width in pairs))
-
-
-def _stored(node: ir.Node, index: int) -> Array:
-    value = constant_input(node, index)
-    if value is None:
-        raise _refuse(node, "needs its weights and settings to be constants")
-    return value
-
-
 class _Lowering:
-    def __init__(self, model: ir.Model, name: str) -> None:
-        source = model.graph.inputs[0]
-        self.result = Lowered(Net(name, {str(source.name): _shape(source)}, []), {})
-        self._views = {source: _View.whole(str(source.name), _shape(source)[1])}
+    def __init__(self, network: steps.Network, name: str, input_name: str) -> None:
+        self.result = Lowered(Net(name, {input_name: network.input_shape}, []), {})
+        self._outputs = network.outputs
+        self._shapes = {network.input: network.input_shape} | {s.output: s.shape for s in network.steps}
+        self._readers = Counter(tensor for step in network.steps for tensor in step.inputs)
+        self._views = {network.input: _View.whole(input_name, network.input_shape[1])}
         self._gathered: dict[_View, str] = {}
-        for node in model.graph:
-            if node.op_type not in self._RULES or node.domain:
-                raise _refuse(node, "has no such layer")
-            if len(_shape(node.outputs[0])) != 4 or len(node.outputs) > 1:
-                raise _refuse(node, "needs one result of four axes and a known size")
-            if node.outputs[0].is_graph_output() and (node.op_type != "Conv" or node.outputs[0].uses()):
-                raise _refuse(node, "needs each output to be a convolution that nothing else reads")
-            self._node = node
-            made = self._RULES[node.op_type](self, node)
-            width = _shape(node.outputs[0])[1]
-            self._views[node.outputs[0]] = _View.whole(made, width) if isinstance(made, str) else made
+        self._overwritable: set[str] = set()
+        for step in network.steps:
+            self._step = step
+            is_head = isinstance(step.operation, steps.Convolution) and not self._readers[step.output]
+            if step.output in network.outputs and not is_head:
+                raise self._refusal("each output must be a convolution that nothing else reads")
+            made = self._lowered(step.operation, self._views[step.inputs[0]])
+            if isinstance(made, str):
+                made = _View.whole(made, step.shape[1])
+                if self._readers[step.output] == 1:
+                    self._overwritable.add(step.output)
+            self._views[step.output] = made
 
-    def _add(self, kind: str, bottoms: Sequence[str], *blobs: Array, name: str = "", **settings: Any) -> str:
-        """Names are short and end in a number, so none is cut off or taken for a suffix such as `_cpu`."""
-        layers = self.result.net.layers
-        name = name or f"{_SHORT_NAMES.get(kind, kind.lower())}{len(layers) + 1}"
-        layers.append(Layer.make(name, kind, bottoms, name, *blobs, **settings))
-        self.result.origins[name] = str(self._node.name)
-        return name
+    def _lowered(self, operation: steps.Operation, x: _View) -> str | _View:
+        match operation:
+            case steps.Convolution():
+                return self._convolution(operation, x)
+            case steps.MaxPool():
+                return self._max_pool(operation, x)
+            case steps.Upsample(factors):
+                ones, window = np.ones((len(x.channels), 1, *factors)), Window(factors, factors)
+                return self._add_convolution(self._blob(x), window, len(ones), ones, transposed=True)
+            case steps.Shuffle(groups):
+                return replace(
+                    x, channels=tuple(x.channels[i] for i in shuffle_order(len(x.channels), groups))
+                )
+            case steps.Slice(1, start, end):
+                return replace(x, channels=x.channels[start:end])
+            case steps.Concat(axis):
+                return self._add("Concat", self._input_blobs(), concat_param={"axis": axis})
+            case steps.Arithmetic():
+                return self._arithmetic(operation, x)
+            case steps.Activation("silu"):
+                # The sigmoid must not overwrite x, or the product would be its square.
+                return self._add_eltwise("PROD", self._blob(x), self._add("Sigmoid", [self._blob(x)]))
+            case steps.Activation(kind):
+                return self._activation({"relu": "ReLU", "sigmoid": "Sigmoid"}[kind], x)
+            case steps.LeakyRelu(slope):
+                return self._activation("ReLU", x, relu_param={"negative_slope": slope})
+            case steps.Clip(low, high):
+                return self._clamp(self._blob(x), 1, 0, low, high)
+            case steps.HardSigmoid(alpha, beta):
+                return self._clamp(self._blob(x), alpha, beta, 0, 1)
+        raise self._refusal(f"it has no exact form for this {type(operation).__name__}")
+
+    def _refusal(self, reason: str) -> ExportError:
+        return ExportError(
+            f"Node {self._step.origin} cannot be written for NNIE: {reason}. Export for another target, or "
+            "replace that layer in the model."
+        )
+
+    def _convolution(self, given: steps.Convolution, x: _View) -> str:
+        kernel = given.weights
+        window = Window((kernel.shape[2], kernel.shape[3]), given.strides, given.padding, given.dilations)
+        if given.groups == 1 and not given.transposed and not x.is_whole:
+            # Each weight moves to where its channel lies in the blob.
+            blob, kernel = x.blob, np.zeros((len(kernel), x.width, *window.kernel), np.float32)
+            kernel[:, x.channels] = given.weights
+        else:
+            blob = self._blob(x)
+        blobs = [kernel, given.bias] if given.bias.any() else [kernel]
+        name = self._step.output if self._step.output in self._outputs else ""
+        return self._add_convolution(
+            blob, window, given.groups, *blobs, transposed=given.transposed, name=name
+        )
+
+    def _max_pool(self, given: steps.MaxPool, x: _View) -> str:
+        window = Window(given.kernel, given.strides, given.padding)
+        blob = self._add(
+            "Pooling", [self._blob(x)], pooling_param={"pool": "MAX", **_window_settings(window)}
+        )
+        extra = np.subtract(window.rounded_up(self._shapes[self._step.inputs[0]]), self._step.shape[2:])
+        if not extra.any():
+            return blob
+        # Caffe always rounds the size up. A kernel that keeps only its top left drops the last row or column,
+        # whereas the piece that a Slice cuts off would become an output of the network.
+        crop = np.zeros((len(x.channels), 1, *(extra + 1)), np.float32)
+        crop[..., 0, 0] = 1
+        return self._add_convolution(blob, Window((crop.shape[2], crop.shape[3])), len(crop), crop)
+
+    def _arithmetic(self, given: steps.Arithmetic, x: _View) -> str:
+        if any(self._shapes[tensor] != self._step.shape for tensor in self._step.inputs):
+            raise self._refusal("it cannot broadcast a feature map")
+        if given.constant is None:
+            return self._add_eltwise("PROD" if given.kind == "mul" else "SUM", *self._input_blobs())
+        if given.constant.shape[2:] != (1, 1):
+            raise self._refusal("a constant must be one number for each channel")
+        terms = given.constant.ravel()
+        return self._add_scale(self._blob(x), *((terms, 0) if given.kind == "mul" else (1, terms)))
+
+    def _activation(self, kind: str, x: _View, **settings: Any) -> str:
+        """In place where nothing else needs the input, which is the form that the chip fuses."""
+        in_place = self._step.inputs[0] in self._overwritable
+        return self._add(kind, [self._blob(x)], in_place=in_place, **settings)
+
+    def _clamp(self, blob: str, gain: float, offset: float, low: float, high: float) -> str:
+        """Caffe 1.0 has no Clip, but clip(y, low, high) = relu(y - low) + low - relu(y - high)."""
+        rise, excess = (
+            self._add("ReLU", [self._add_scale(blob, gain, offset - bound)], in_place=True)
+            for bound in (low, high)
+        )
+        return self._add_eltwise("SUM", rise, self._add_scale(excess, -1, low))
+
+    def _input_blobs(self) -> list[str]:
+        return [self._blob(self._views[tensor]) for tensor in self._step.inputs]
+
+    def _blob(self, view: _View) -> str:
+        """A blob with just the channels of `view`, gathered if need be by a convolution of ones and zeros."""
+        if view.is_whole:
+            return view.blob
+        if view not in self._gathered:
+            picks = np.eye(view.width, dtype=np.float32)[list(view.channels), :, None, None]
+            self._gathered[view] = self._add_convolution(view.blob, Window((1, 1)), 1, picks)
+        return self._gathered[view]
 
     def _add_convolution(
         self,
@@ -115,170 +194,32 @@ class _Lowering:
         transposed: bool = False,
         name: str = "",
     ) -> str:
-        settings: dict[str, Any] = {
-            key: value if key.endswith(("_h", "_w")) else [value]
-            for key, value in _window_settings(window).items()
-        }
-        if window.dilation != (1, 1):
-            settings["dilation"] = window.dilation[: len(set(window.dilation))]
         outputs = blobs[0].shape[1] * groups if transposed else len(blobs[0])
-        settings |= {"num_output": outputs, "bias_term": len(blobs) > 1, "group": groups}
+        settings = {"num_output": outputs, "bias_term": len(blobs) > 1, "group": groups}
+        settings |= _window_settings(window, as_lists=True)
         kind = "Deconvolution" if transposed else "Convolution"
         return self._add(kind, [bottom], *blobs, name=name, convolution_param=settings)
 
-    def _add_scale(self, bottom: str, gain: Any, offset: Any) -> str:
-        ones = np.ones(_shape(self._node.outputs[0])[1])
+    def _add_scale(self, bottom: str, gain: Array | float, offset: Array | float) -> str:
+        ones = np.ones(self._step.shape[1])
         return self._add("Scale", [bottom], gain * ones, offset * ones, scale_param={"bias_term": True})
 
-    def _in_place(self, blob: str) -> str:
-        """Let the last layer overwrite `blob`, its input, which is the form that the chip fuses."""
-        self.result.net.layers[-1].tops = [blob]
-        return blob
+    def _add_eltwise(self, operation: str, *bottoms: str) -> str:
+        return self._add("Eltwise", bottoms, eltwise_param={"operation": operation})
 
-    def _view(self, value: ir.Value | None) -> _View:
-        if value not in self._views:
-            raise _refuse(self._node, "cannot take a constant in that place")
-        return self._views[value]
-
-    def _blob(self, value: ir.Value | None) -> str:
-        """A blob with exactly the channels of `value`, gathered if need be by a convolution of ones and zeros."""
-        view = self._view(value)
-        if view.is_whole:
-            return view.blob
-        if view not in self._gathered:
-            picks = np.eye(view.width, dtype=np.float32)[list(view.channels), :, None, None]
-            self._gathered[view] = self._add_convolution(view.blob, Window((1, 1)), 1, picks)
-        return self._gathered[view]
-
-    def _convolution(self, node: ir.Node) -> str:
-        kernel, groups = _stored(node, 1), attribute(node, "group", 1)
-        bias = [_stored(node, 2)] if len(node.inputs) > 2 and node.inputs[2] is not None else []
-        view, window = self._view(node.inputs[0]), _window(node, kernel.shape[2:])
-        if node.op_type == "ConvTranspose":
-            if window.transposed(_shape(node.inputs[0])) != _shape(node.outputs[0])[2:]:
-                raise _refuse(node, "has no output padding")
-            blob = self._blob(node.inputs[0])
-            return self._add_convolution(blob, window, groups, kernel, *bias, transposed=True)
-        if groups == 1 and not view.is_whole:  # each weight moves to where its channel lies in the blob
-            spread = np.zeros((len(kernel), view.width, *kernel.shape[2:]), np.float32)
-            np.add.at(spread, (slice(None), list(view.channels)), kernel)
-            blob, kernel = view.blob, spread
-        else:
-            blob = self._blob(node.inputs[0])
-        name = str(node.outputs[0].name) if node.outputs[0].is_graph_output() else ""
-        return self._add_convolution(blob, window, groups, kernel, *bias, name=name)
-
-    def _max_pool(self, node: ir.Node) -> str:
-        window, source = _window(node, attribute(node, "kernel_shape")), _shape(node.inputs[0])
-        _, channels, *sides = _shape(node.outputs[0])
-        extra = np.subtract(window.rounded_up(source), sides)
-        if window.dilation != (1, 1) or extra.min() < 0:
-            raise _refuse(node, "cannot pool with such a window")
-        settings = {"pool": "MAX", **_window_settings(window)}
-        blob = self._add("Pooling", [self._blob(node.inputs[0])], pooling_param=settings)
-        if not extra.any():
-            return blob
-        # Caffe always rounds the size up. A kernel that keeps only its top left drops the last row or column,
-        # whereas the piece that a Slice cuts off would become an output of the network.
-        crop = np.zeros((channels, 1, *(extra + 1)), np.float32)
-        crop[..., 0, 0] = 1
-        return self._add_convolution(blob, Window((crop.shape[2], crop.shape[3])), channels, crop)
-
-    def _upsample(self, node: ir.Node) -> str:
-        before, after = _shape(node.inputs[0]), _shape(node.outputs[0])
-        rule = [attribute(node, key) for key in ("coordinate_transformation_mode", "nearest_mode")]
-        repeats = attribute(node, "mode", "nearest") == "nearest" and rule == ["asymmetric", "floor"]
-        if not repeats or before[:2] != after[:2] or np.remainder(after, before).any():
-            raise _refuse(node, "can only repeat each pixel a whole number of times")
-        factors = (after[2] // before[2], after[3] // before[3])
-        ones, blob = np.ones((before[1], 1, *factors)), self._blob(node.inputs[0])
-        return self._add_convolution(blob, Window(factors, factors), before[1], ones, transposed=True)
-
-    def _pick_channels(self, node: ir.Node) -> _View:
-        view = self._view(node.inputs[0])
-        if node.op_type == "Gather":
-            axes, picked = [attribute(node, "axis", 0)], np.take(view.channels, _stored(node, 1), mode="wrap")
-        else:
-            given = constant_input(node, 3), constant_input(node, 4)
-            axes, steps = (
-                [fallback] if item is None else item.tolist() for fallback, item in enumerate(given)
-            )
-            picked = np.array(view.channels)[_stored(node, 1)[0] : _stored(node, 2)[0] : steps[0]]
-        if axes not in ([1], [-3]):
-            raise _refuse(node, "can only pick channels")
-        return replace(view, channels=tuple(picked.tolist()))
-
-    def _concat(self, node: ir.Node) -> str:
-        parts = [self._blob(value) for value in node.inputs]
-        return self._add("Concat", parts, concat_param={"axis": attribute(node, "axis") % 4})
-
-    def _arithmetic(self, node: ir.Node) -> str:
-        result = _shape(node.outputs[0])
-        for x, other in (node.inputs, node.inputs[::-1]):
-            operand = constant(other)
-            if operand is not None and _shape(x) == result:
-                terms = self._per_channel(operand)
-                gain, offset = (terms, 0) if node.op_type == "Mul" else (1, terms)
-                return self._add_scale(self._blob(x), gain, offset)
-        if any(_shape(value) != result for value in node.inputs):
-            raise _refuse(node, "cannot broadcast one feature map over another")
-        operation = {"operation": "PROD" if node.op_type == "Mul" else "SUM"}
-        return self._add("Eltwise", [self._blob(value) for value in node.inputs], eltwise_param=operation)
-
-    def _per_channel(self, operand: Array) -> Array:
-        if operand.size > 1 and operand.shape[-3:] != (operand.size, 1, 1):
-            raise _refuse(self._node, "needs its constant to be one number for each channel")
-        return np.broadcast_to(operand.ravel(), _shape(self._node.outputs[0])[1])
-
-    def _batch_norm(self, node: ir.Node) -> str:
-        gain, offset, mean, variance = (_stored(node, index) for index in range(1, 5))
-        gain = gain / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-        return self._add_scale(self._blob(node.inputs[0]), gain, offset - mean * gain)
-
-    def _activation(self, node: ir.Node) -> str:
-        x = node.inputs[0]
-        assert x is not None
-        blob = self._blob(x)
-        if node.op_type == "PRelu":
-            top = self._add("PReLU", [blob], self._per_channel(_stored(node, 1)))
-        elif node.op_type == "LeakyRelu":
-            top = self._add("ReLU", [blob], relu_param={"negative_slope": attribute(node, "alpha", 0.01)})
-        else:
-            top = self._add({"Relu": "ReLU", "Sigmoid": "Sigmoid", "Tanh": "TanH"}[node.op_type], [blob])
-        # SiLU's product reads x too, and would square the sigmoid if that had overwritten it.
-        maker = x.producer()
-        is_private = len(x.uses()) == 1 and maker is not None and maker.op_type not in ("Slice", "Gather")
-        return self._in_place(blob) if is_private else top
-
-    def _clamp(self, node: ir.Node) -> str:
-        """Caffe 1.0 has no Clip, but clip(y, 0, span) = span - relu(span - relu(y))."""
-        if node.op_type == "HardSigmoid":
-            gain, offset, low, high = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5), 0.0, 1.0
-        else:
-            gain, offset, low, high = 1, 0, _stored(node, 1).item(), _stored(node, 2).item()
-        blob = self._blob(node.inputs[0])
-        for terms in ((gain, offset - low), (-1, high - low)):
-            blob = self._add_scale(blob, *terms)
-            self._add("ReLU", [blob])
-            self._in_place(blob)
-        return self._add_scale(blob, -1, high)
-
-    _RULES: ClassVar[dict[str, Callable[["_Lowering", ir.Node], "str | _View"]]] = {
-        "Add": _arithmetic,
-        "BatchNormalization": _batch_norm,
-        "Clip": _clamp,
-        "Concat": _concat,
-        "Conv": _convolution,
-        "ConvTranspose": _convolution,
-        "Gather": _pick_channels,
-        "HardSigmoid": _clamp,
-        "LeakyRelu": _activation,
-        "MaxPool": _max_pool,
-        "Mul": _arithmetic,
-        "PRelu": _activation,
-        "Relu": _activation,
-        "Resize": _upsample,
-        "Sigmoid": _activation,
-        "Slice": _pick_channels,
-        "Tanh": _activation,
-    }
+    def _add(
+        self,
+        kind: str,
+        bottoms: Sequence[str],
+        *blobs: Array,
+        name: str = "",
+        in_place: bool = False,
+        **settings: Any,
+    ) -> str:
+        """Names are short and end in a number, so none is cut off or taken for a suffix such as `_cpu`."""
+        layers = self.result.net.layers
+        name = name or f"{_SHORT_NAMES.get(kind, kind.lower())}{len(layers) + 1}"
+        top = bottoms[0] if in_place else name
+        layers.append(Layer.make(name, kind, bottoms, top, *blobs, **settings))
+        self.result.origins[name] = self._step.origin
+        return top

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from detsdk.errors import ExportError
+from detsdk.export.lowering import lower_graph
 from detsdk.export.nnie import mapper
 from detsdk.export.nnie.c_decoder import write_decoder
 from detsdk.export.nnie.limits import find_problems
-from detsdk.export.nnie.lowering import Lowered, lower
+from detsdk.export.nnie.lowering import Lowered, to_caffe
 from detsdk.export.rewrites.pixels import reverse_input_channels
 from detsdk.export.targets import Job, Target, Written
 from detsdk.files import sha256_of
-from detsdk.formats.caffe.net import write_net
+from detsdk.formats.caffe.net import BGR_INPUT, write_net
 from detsdk.spec import spec_path
 
 _ADVISED_IMAGES = range(20, 50 + 1)
@@ -21,7 +22,7 @@ def write(job: Job) -> Written:
     stem, spec = mapper.safe_stem(job.stem), replace(job.spec, channel_order="bgr")
     assert spec.size is not None
     reverse_input_channels(job.graph)
-    lowered = lower(job.graph, stem)
+    lowered = to_caffe(lower_graph(job.graph, "nnie"), stem, BGR_INPUT)
     doubts = _check_limits(lowered)
 
     prototxt = job.folder / f"{stem}.prototxt"

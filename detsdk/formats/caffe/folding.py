@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detsdk.arrays import Floats
+from detsdk.arrays import Array
 from detsdk.errors import ModelFileError
 from detsdk.formats.caffe.net import Layer
 from detsdk.formats.caffe.settings import CONVOLUTIONS
@@ -17,7 +17,7 @@ def is_affine(layer: Layer) -> bool:
     return layer.kind in ("BatchNorm", "Scale", "Bias") and len(layer.bottoms) == 1
 
 
-def affine_terms(layer: Layer) -> tuple[Floats, Floats]:
+def affine_terms(layer: Layer) -> tuple[Array, Array]:
     first = layer.blobs[0]
     if layer.kind == "Bias":
         return np.ones_like(first), first

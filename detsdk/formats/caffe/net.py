@@ -16,6 +16,9 @@ from detsdk.formats.caffe import schema
 
 Shape: TypeAlias = tuple[int, ...]
 
+BGR_INPUT = "images_bgr"
+"""The input of detsdk's exports. The name states the colour order, in case the spec is left behind."""
+
 _MOST_PROTOTXT_BYTES = 16 << 20  # a thousand layers take a quarter of a megabyte
 
 

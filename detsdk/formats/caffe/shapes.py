@@ -50,6 +50,11 @@ def trace(net: Net) -> list[Step]:
     return steps
 
 
+def top_shapes(steps: list[Step]) -> dict[str, Shape]:
+    """For each blob whose shape is known, the last that it has."""
+    return {top: shape for step in steps for top, shape in zip(step.layer.tops, step.outputs, strict=False)}
+
+
 def _step(layer: Layer, known: dict[str, Shape]) -> Step:
     if layer.kind not in _RULES:
         return Step(layer, fault=f"its type {layer.kind!r} is unknown")

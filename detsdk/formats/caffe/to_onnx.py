@@ -12,21 +12,20 @@ from detsdk.errors import DetsdkError, ModelFileError, UnsupportedModelError
 from detsdk.formats.caffe import schema, settings
 from detsdk.formats.caffe.folding import affine_terms, fold_affine_layers, is_affine
 from detsdk.formats.caffe.net import Layer, Net
-from detsdk.formats.caffe.shapes import Step, permutation, trace
+from detsdk.formats.caffe.shapes import Step, permutation, top_shapes, trace
 from detsdk.formats.onnx_builder import INPUT_NAME, GraphBuilder
 
 
 def to_onnx(net: Net) -> onnx.ModelProto:
     steps = _sound_steps(net)
     ((name, input_shape),) = net.inputs.items()
-    graph, tensors, shapes = GraphBuilder(), {name: INPUT_NAME}, {}
+    graph, tensors, shapes = GraphBuilder(), {name: INPUT_NAME}, top_shapes(steps)
     for step in fold_affine_layers(steps):
         layer = step.layer
         graph.scope = layer.name
         convert = _affine if is_affine(layer) else _CONVERTERS[layer.kind]
         made = convert(graph, step, *(tensors[bottom] for bottom in layer.bottoms))
         tensors.update(zip(layer.tops, [made] if isinstance(made, str) else made, strict=True))
-        shapes.update(zip(layer.tops, step.outputs, strict=True))
     for output in net.outputs:
         graph.op("Identity", tensors[output], output=output)
     return graph.model({INPUT_NAME: input_shape}, {output: shapes[output] for output in net.outputs})
