@@ -38,6 +38,8 @@ def lower_graph(model: ir.Model, target: str, after_heads: Sequence[ir.Node] = (
             if not all(value in names for value in operands):
                 raise NoPlainFormError("on a tensor that does not come from the image")
             inputs, shape = tuple(names[value] for value in operands), _shape(node.outputs[0])
+            if shape[:1] != (1,):
+                raise NoPlainFormError("unless it keeps the batch axis")
         except NoPlainFormError as error:
             raise unsupported(node, f"detsdk cannot write it for {target}", str(error)) from None
         except _UnknownOperatorError:
@@ -85,8 +87,6 @@ def _unary(node: ir.Node) -> Operation:
                 raise NoPlainFormError("unless it shuffles channels")
             return steps.Shuffle(groups)
         case "Reshape":
-            if _shape(node.outputs[0])[:1] != (1,):
-                raise NoPlainFormError("unless it keeps the batch axis")
             return steps.Reshape()
         case "Transpose":
             if attribute(node, "perm", [None])[0] != 0:

@@ -4,6 +4,8 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+import onnx_ir as ir
+
 from detsdk.arrays import Size
 from detsdk.detector import Detector
 from detsdk.errors import InferenceError, VerificationError
@@ -23,20 +25,24 @@ _OPERATORS = {
     "Pad", "Concat", "Slice", "Reshape", "Transpose", "Identity", "Add", "Sub", "Mul", "Div", "Sigmoid",
     "Tanh", "Softplus", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSigmoid",
 }  # fmt: skip
+_BATCH_AXIS = "batch"
 _LARGEST_BATCH = 8
 
 
 def write(job: Job) -> Written:
     graph, spec = job.graph, job.spec
     assert spec.size is not None
-    set_size(graph, spec.size, batch="batch")
+    set_size(graph, spec.size, batch=_BATCH_AXIS)
     gathers_to_transposes(graph)
     require_operators(graph, _OPERATORS, "the TensorRT target")
     if spec.precision == "fp16":
         # Before the decoding is added: beyond 512 px, float16 steps by half a pixel.
         compute_in_float16(graph)
     add_layout(graph, spec)
-    set_size(graph, spec.size, batch="batch")
+    set_size(graph, spec.size, batch=_BATCH_AXIS)
+    output = graph.graph.outputs[0]
+    assert output.shape is not None
+    output.shape = ir.Shape([_BATCH_AXIS, *output.shape[1:]])  # shape inference loses the name on the way
     path = save_onnx(graph, spec, job.folder / f"{job.stem}-tensorrt.onnx")
 
     command = _trtexec(job.destination / path.name, spec.size)

@@ -1,6 +1,8 @@
 """TNN's .tnnproto and .tnnmodel, with the spec beside them."""
 
+from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import assert_never
 
@@ -33,23 +35,46 @@ def save_tnn(network: steps.Network, path: Path, half: bool = False) -> None:
     for step in network.steps:
         kind, parameters, arrays = _layer(step, half)
         inputs = step.inputs
-        if kind == "Swish":  # Older TNN lacks that layer. Its optimiser knows these two.
+        if kind == "Swish":  # older TNN lacks that layer
             gate = f"{step.output}_gate"
             layers.append(Layer("Sigmoid", gate, inputs, (gate,)))
             kind, parameters, inputs = "Mul", (1,), (*inputs, gate)
         layers.append(Layer(kind, step.output, inputs, (step.output,), parameters))
         if arrays:
             records.append(Record(kind, step.output, tuple(map(Buffer, arrays))))
-    path.write_bytes(
-        Proto(network.input, network.input_shape, network.outputs, tuple(layers)).text().encode()
-    )
+    proto = Proto(network.input, network.input_shape, network.outputs, _safe_to_fuse(layers, network.outputs))
+    path.write_bytes(proto.text().encode())
     path.with_suffix(".tnnmodel").write_bytes(pack_weights(records))
+
+
+def _safe_to_fuse(layers: list[Layer], outputs: tuple[str, ...]) -> tuple[Layer, ...]:
+    """TNN's optimiser drops the Sigmoid of Mul(x, sigmoid(x)), and then crashes if more layers read either.
+
+    It does not know the product in the other order.
+    """
+    readers = Counter([*outputs, *(name for layer in layers for name in layer.inputs)])
+    safe = layers[:1]
+    for gate, layer in pairwise(layers):
+        is_silu = (gate.kind, layer.kind) == ("Sigmoid", "Mul") and layer.inputs == gate.inputs + gate.outputs
+        shared = is_silu and [readers[name] for name in layer.inputs] != [2, 1]
+        safe.append(replace(layer, inputs=layer.inputs[::-1]) if shared else layer)
+    return tuple(safe)
+
+
+def _undilated(weights: Array, dilations: steps.Pair) -> Array:
+    """The same kernel with its gaps as zeros."""
+    sides = (np.array(weights.shape[2:]) - 1) * dilations + 1
+    spread = np.zeros((*weights.shape[:2], *sides), weights.dtype)
+    spread[..., :: dilations[0], :: dilations[1]] = weights
+    return spread
 
 
 def _layer(step: steps.Step, half: bool) -> tuple[str, tuple[float, ...], list[Array]]:
     """The kind, the parameters and the weights. TNN checks no parameter, so none is left to a default."""
     match step.operation:
         case steps.Convolution(weights, bias, strides, padding, dilations, groups, transposed):
+            if dilations[0] != dilations[1]:  # TNN's reference device applies the first to both axes
+                weights, dilations = _undilated(weights, dilations), (1, 1)
             inputs = len(weights) // groups if transposed else weights.shape[1]
             window = (*weights.shape[2:], *strides, *padding)
             parameters = (groups, inputs, len(bias), *window, True, STATED_PADDING, *dilations, 0)
