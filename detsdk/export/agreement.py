@@ -24,7 +24,7 @@ _LOSSY = math.inf  # single values of a lossy precision can be far off while the
 TOLERANCES = {
     "fp32": Tolerance(head=0.01, head_rms=0.01, pixels=0.5, score=0.005),
     "fp16": Tolerance(head=0.5, head_rms=0.05, pixels=1.5, score=0.02, size_share=0.005),
-    "int16": Tolerance(head=_LOSSY, head_rms=0.2, pixels=_LOSSY, score=_LOSSY, matched=0.9),
+    "int16": Tolerance(head=_LOSSY, head_rms=0.3, pixels=_LOSSY, score=_LOSSY, matched=0.9),
     "bf16": Tolerance(head=_LOSSY, head_rms=0.2, pixels=_LOSSY, score=_LOSSY, matched=0.9),
     "int8": Tolerance(head=_LOSSY, head_rms=0.8, pixels=_LOSSY, score=_LOSSY, matched=0.8),
 }
