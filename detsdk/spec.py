@@ -58,7 +58,8 @@ class ModelSpec:
 
     @property
     def max_stride(self) -> int:
-        return max(self.strides)
+        """What a canvas's sides must be multiples of. A backbone reaches 32 even if no head is there."""
+        return max(*self.strides, 32)
 
     def to_dict(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "sources"}

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import cv2
 import pytest
 import skimage.data
 from hypothesis import settings
@@ -51,3 +52,14 @@ def exported(tmp_path_factory):
         return made[key]
 
     return export
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory, astronaut):
+    """Two seconds at 20 frames a second, in which the astronaut moves 2 pixels left a frame."""
+    path = tmp_path_factory.mktemp("clip") / "clip.avi"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 20, (256, 256))
+    for index in range(40):
+        writer.write(astronaut[:256, 60 + 2 * index :][:, :256])
+    writer.release()
+    return path

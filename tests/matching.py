@@ -31,6 +31,18 @@ def assert_same(found, expected, pixels=0.5, score=0.005, threshold=0.25):
             )
 
 
+def assert_among(expected, detector, image, pixels, score):
+    """For float16, where rounding can change which of two near-equal boxes or classes is chosen."""
+    expected = expected if isinstance(expected, dict) else expected.to_dict()
+    candidates = detector.detect(image, confidence=0.2, iou=1, max_detections=5000, multi_label=True)
+    for index, box in enumerate(expected["xyxy"]):
+        near = np.abs(candidates.xyxy - box).max(axis=1) <= pixels
+        near &= np.abs(candidates.confidence - expected["confidence"][index]) <= score
+        if expected.get("landmarks"):
+            near &= np.abs(candidates.landmarks - expected["landmarks"][index]).max(axis=(1, 2)) <= pixels
+        assert expected["class_id"][index] in candidates.class_id[near], f"no match for {box}"
+
+
 def assert_matches_reference(detector, corpus, name, pixels=0.5, score=0.005, most_images=None):
     """Compare with what upstream's PyTorch code found at 640x640. `name` is yolov5n or yolov5n-0.5."""
     reference = json.loads((corpus / "reference" / f"{name}.json").read_text())

@@ -111,7 +111,8 @@ def _compare_detections(
     for asked, searched in ((reference, other), (other, reference)):
         candidates = searched.detect(image, confidence / 2, iou=1, max_detections=5000, multi_label=True)
         for detection in asked.detect(image, confidence, max_detections=100):
-            if (detection.xyxy[0, 2:] > detection.xyxy[0, :2]).all():  # not wholly in the padding
+            # Overlap says nothing about a box that is thinner than a pixel, or lies in the padding.
+            if (gain * (detection.xyxy[0, 2:] - detection.xyxy[0, :2]) >= 1).all():
                 agreement.detections += 1
                 agreement.matched += _is_matched(detection, candidates, gain, tolerance, agreement)
 

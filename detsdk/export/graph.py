@@ -37,7 +37,7 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
 
 def new_constant(model: ir.Model, array: Array, name: str) -> ir.Value:
     while name in model.graph.initializers:
-        name += "_"
+        name = f"{name}_{len(model.graph.initializers)}"
     value = ir.val(name, const_value=ir.tensor(array, name=name))
     model.graph.register_initializer(value)
     return value

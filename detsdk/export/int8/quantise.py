@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from detsdk.arrays import Array
-from detsdk.export.graph import attribute, constant_input, insert, tidy
+from detsdk.export.graph import attribute, constant_input, insert, new_constant, tidy
 from detsdk.export.int8.ranges import Grid, best_grid, observe
 from detsdk.pipeline.decode import sigmoid
 
@@ -55,7 +55,10 @@ def _is_inner_map(value: ir.Value) -> bool:
 
 def _round_to(model: ir.Model, value: ir.Value, grid: Grid) -> None:
     uses = list(value.uses())
-    settings = np.array(grid.scale, np.float32), np.array(grid.zero, np.uint8)
+    settings = (
+        new_constant(model, np.array(grid.scale, np.float32), f"{value.name}/scale"),
+        new_constant(model, np.array(grid.zero, np.uint8), f"{value.name}/zero"),
+    )
     packed = insert(model, None, "QuantizeLinear", value, *settings)
     for reader, position in uses:  # a runtime fuses an operator only with readers of its own
         reader.replace_input_with(position, insert(model, None, "DequantizeLinear", packed, *settings))

@@ -1,0 +1,78 @@
+import contextlib
+import pickle
+import zipfile
+from pathlib import PurePosixPath, PureWindowsPath
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detsdk import Detector, DetsdkError
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.formats.checkpoint import read_graph
+from tests.checkpoint.writer import Call, Stored, conv, network, save
+
+
+def tiny(name="a"):
+    return network([conv(3, 4, 3, 2), conv(4, 4, 3, 2)], {1: 4}, [name])
+
+
+def test_the_averaged_weights_win_and_a_training_runs_extras_do_no_harm(tmp_path):
+    extras = {
+        "best_fitness": np.float64(0.5),
+        "opt": {"save_dir": PurePosixPath("runs/exp"), "data": Call("pathlib.WindowsPath", ("C:\\", "d.yaml"))},
+        "optimizer": {"state": {0: {"momentum_buffer": np.ones(3)}}, "where": PureWindowsPath("C:/x")},
+    }
+    path = save(tmp_path / "LAST.PT", {"model": tiny("raw"), "ema": tiny("averaged"), **extras})
+    assert Detector.from_file(path).spec.names == ("averaged",)
+    assert Detector.from_file(save(path, {"model": tiny("raw"), "ema": None})).spec.names == ("raw",)
+
+
+@pytest.mark.parametrize("function", ["os.mkdir", "posix.mkdir", "builtins.open", "torch.storage._load_from_bytes"])
+def test_a_pickle_that_calls_a_function_is_refused_with_nothing_run(tmp_path, function):
+    path = save(tmp_path / "best.pt", {"model": tiny(), "note": Call(function, (str(tmp_path / "ran"),))})
+    with pytest.raises(ModelFileError, match=f"unsafe.*{function}"):
+        Detector.from_file(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_archive_that_unpacks_to_an_absurd_size_is_refused(tmp_path):
+    path = save(tmp_path / "best.pt", {"model": tiny()})
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("best/data/99", bytes(100_000_000))
+    with pytest.raises(ModelFileError, match="over the limit"):
+        Detector.from_file(path)
+
+
+def test_a_tensor_that_claims_an_absurd_size_is_refused(tmp_path):
+    path = save(tmp_path / "best.pt", {"model": tiny()})
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "huge.pt", "w") as new:
+        shape = pickle.MARK + b"K\x04K\x03K\x03K\x03"
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(shape, pickle.MARK + b"J\xff\xff\xff\x7f" * 4))
+    with pytest.raises(ModelFileError, match="does not fit"):
+        Detector.from_file(tmp_path / "huge.pt")
+
+
+@pytest.mark.parametrize(
+    ("root", "remedy"),
+    [({"weight": np.ones(3)}, "best.pt"), ({"model": Stored("ultralytics.nn.tasks.DetectionModel", {})}, "yolo export")],
+)
+def test_another_kind_of_checkpoint_gets_its_remedy(tmp_path, root, remedy):
+    with pytest.raises(UnsupportedModelError, match=remedy):
+        Detector.from_file(save(tmp_path / "m.pt", root))
+
+
+@given(st.integers(0, 2**31))
+def test_a_damaged_pickle_loads_or_gives_our_error(tmp_path_factory, seed):
+    path = save(tmp_path_factory.getbasetemp() / "whole.pt", {"model": tiny()})
+    random = np.random.default_rng(seed)
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(path.with_name("damaged.pt"), "w") as new:
+        for name in old.namelist():
+            data = bytearray(old.read(name))
+            if name.endswith(".pkl"):
+                data[random.integers(len(data))] = random.integers(256)
+            new.writestr(name, data)
+    with contextlib.suppress(DetsdkError):
+        assert read_graph(path.with_name("damaged.pt")).graph.output

@@ -1,0 +1,102 @@
+import onnx
+import pytest
+
+from detsdk import Detector, export_model, verify
+from detsdk.errors import OptionError
+from detsdk.formats.ncnn_param import read_param
+from detsdk.pipeline.image import save_image
+from tests.foreign import FACE_ANCHORS, Editor
+from tests.matching import assert_among, assert_matches_reference, assert_same
+
+VARIANTS = [
+    (target, layout) for target in ("onnx", "ncnn", "mnn") for layout in ("planes", "rows", "decoded")
+    if (target, layout) != ("ncnn", "decoded")
+]  # fmt: skip
+SHAPES = {"planes": (1, 48, 28, 40), "rows": (1, 3, 28 * 40, 16), "decoded": (1, 3 * (1120 + 280 + 70), 16)}
+
+
+@pytest.mark.parametrize(("target", "layout"), VARIANTS)
+@pytest.mark.parametrize("size", [None, (320, 224)])
+def test_the_starter_exports(exported, starter, face_detector, astronaut, target, layout, size):
+    detector = Detector.from_file(exported(starter, target, layout=layout, size=size), threads=1, size=320)
+    image = astronaut[:350]
+    assert detector.spec.size == size
+    assert detector.spec.outputs[0] == ("output" if layout == "decoded" else "det_stride_8")
+    assert detector.forward(detector.preprocess(image)[0])[0].shape == SHAPES[layout]
+    expected = face_detector.with_size(320).detect(image)
+    assert len(expected)
+    assert_same(detector.detect(image), expected, pixels=0.05)
+    assert verify(detector).passed
+
+
+@pytest.mark.parametrize("target", ["onnx", "ncnn", "mnn"])
+def test_float16_halves_the_file(exported, starter, face_detector, astronaut, target):
+    path = exported(starter, target, precision="fp16")
+    assert sum(file.stat().st_size for file in path.parent.iterdir()) < 0.56 * starter.stat().st_size
+    assert_among(face_detector.detect(astronaut), Detector.from_file(path, threads=1), astronaut, 1.5, 0.02)
+
+
+def test_bfloat16_is_remembered_by_the_export(exported, starter, face_detector, astronaut):
+    detector = Detector.from_file(exported(starter, "ncnn", precision="bf16"), threads=1)
+    assert detector.runtime.precision == "bf16"
+    assert abs(detector.detect(astronaut).xyxy[0] - face_detector.detect(astronaut).xyxy[0]).max() < 8
+
+
+@pytest.mark.parametrize("target", ["onnx", "ncnn", "mnn"])
+def test_fractional_anchors_are_read_out_of_a_decoded_graph(starter, tmp_path, astronaut, target):
+    anchors = FACE_ANCHORS * [1.1875, 0.9] + 0.3125
+    editor = Editor(starter)
+    source = editor.save(tmp_path / "own.onnx", [editor.decoded((416, 320), anchors)], (416, 320))
+    result = export_model(source, target, tmp_path / "out")
+    assert abs(result.spec.anchors - anchors).max() < 1e-3 and result.spec.size is None
+    expected = Detector.from_file(source, threads=1).detect(astronaut)
+    assert len(expected)
+    assert_same(Detector.from_file(result.path, threads=1, size=(416, 320)).detect(astronaut), expected, 0.05)
+
+
+@pytest.mark.parametrize("layout", ["planes", "decoded"])
+def test_int8_keeps_the_faces_and_reports_its_speed(starter, tmp_path, face_detector, astronaut, layout):
+    for index, image in enumerate([astronaut[:, ::-1], astronaut[:300], astronaut[:256, 100:400]]):
+        save_image(tmp_path / f"calibration/{index}.png", image)
+    options = {"precision": "int8", "layout": layout, "size": 320}
+    result = export_model(starter, "onnx", tmp_path / "out", calibration=tmp_path / "calibration", **options)
+    report = result.to_dict()
+    assert report["verification"]["matched"] and report["speed"].keys() == {"milliseconds", "fp32_milliseconds"}
+    assert result.path.stat().st_size < 0.4 * starter.stat().st_size
+    onnx.checker.check_model(result.path)
+    found, expected = Detector.from_file(result.path).detect(astronaut), face_detector.with_size(320).detect(astronaut)
+    assert abs(found.xyxy[0] - expected.xyxy[0]).max() < 8 and abs(found.confidence[0] - expected.confidence[0]) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "cause"),
+    [
+        ("tflite", {}, "no target"),
+        ("ncnn", {"layout": "decoded"}, "planes or rows"),
+        ("mnn", {"precision": "int8"}, "fp32 or fp16"),
+        ("onnx", {"precision": "int8"}, "--calibration"),
+        ("onnx", {"calibration": "."}, "no use"),
+    ],
+)
+def test_an_option_that_the_target_lacks_is_refused(starter, tmp_path, target, options, cause):
+    with pytest.raises(OptionError, match=cause):
+        export_model(starter, target, tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("target", "layout"), VARIANTS)
+@pytest.mark.parametrize(
+    ("source", "reference"),
+    [
+        ("checkpoints/yolov5n.pt", "yolov5n"),
+        ("checkpoints/yolov5n-0.5.pt", "yolov5n-0.5"),
+        ("onnx/yolov5n-focus.onnx", "yolov5n"),
+        ("onnx/yolov5n-0.5-decoded.onnx", "yolov5n-0.5"),
+    ],
+)
+def test_real_models_match_upstream(corpus, tmp_path, source, reference, target, layout):
+    result = export_model(corpus / "models" / source, target, tmp_path, layout=layout)
+    assert result.spec.size is None
+    assert_matches_reference(Detector.from_file(result.path, threads=1), corpus, reference, most_images=8)
+    if target == "ncnn":
+        assert not {"Sigmoid", "Crop"} & {layer.kind for layer in read_param(result.path).layers}

@@ -1,0 +1,39 @@
+import tracemalloc
+
+import cv2
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detsdk.pipeline.nms import suppress
+
+
+@given(st.integers(0, 2**31), st.integers(1, 900), st.integers(1, 4), st.sampled_from([0.1, 0.45, 0.8]))
+def test_it_keeps_what_opencv_keeps(seed, count, classes, iou):
+    random = np.random.default_rng(seed)
+    corners, extents = random.uniform(0, 300, (count, 2)), random.uniform(5, 90, (count, 2))
+    scores = (random.permutation(count) + 1).astype(np.float32) / count
+    groups = random.integers(0, classes, count)
+    expected = cv2.dnn.NMSBoxesBatched(np.hstack([corners, extents]), scores, groups, 0, iou)
+    boxes = np.hstack([corners, corners + extents]).astype(np.float32)
+    assert suppress(boxes, scores, groups, iou, count).tolist() == list(expected)
+    assert suppress(boxes, scores, groups, iou, 3).tolist() == list(expected[:3])
+
+
+def test_a_crowd_keeps_one_box_a_face_in_little_memory():
+    random = np.random.default_rng(0)
+    face = np.arange(30_000) % 700
+    corners = np.stack([face % 28, face // 28], axis=1) * 22 + random.uniform(-1, 1, (30_000, 2))
+    boxes = np.hstack([corners, corners + 18]).astype(np.float32)
+    scores = random.random(30_000, np.float32)
+    tracemalloc.start()
+    kept = suppress(boxes, scores, None, 0.45, 1000)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert sorted(face[kept]) == list(range(700))
+    assert peak < 10_000_000
+
+
+def test_boxes_of_no_area_cause_no_warning_and_stay():
+    with np.errstate(all="raise"):
+        assert len(suppress(np.zeros((3, 4), np.float32), np.float32([0.9, 0.8, 0.7]), None, 0.45, 10)) == 3
