@@ -11,6 +11,7 @@ from detsdk.arrays import Array
 from detsdk.formats.onnx_builder import OPSET, GraphBuilder
 
 MAX_TENSOR_VALUES = 1 << 30
+MAX_WEIGHT_BYTES = 1 << 30  # well inside what one protobuf message can hold
 
 
 class ShapedBuilder(GraphBuilder):
@@ -32,6 +33,8 @@ class ShapedBuilder(GraphBuilder):
                 raise ValueError(f"its {setting} must be positive")
         known = len(self._constants)
         name = super().op(kind, *inputs, output=output, **attributes)
+        if self.constant_bytes > MAX_WEIGHT_BYTES:
+            raise ValueError(f"its weights are over the limit of {MAX_WEIGHT_BYTES:,} bytes")
         node, constants = self._nodes[-1], {item.name: item for item in self._constants[known:]}
         types = {"": onnx.TypeProto()} | {
             item: self._types[item] for item in node.input if item in self._types

@@ -32,7 +32,8 @@ def archive(path, body, pickled=EMPTY_MODULE, spec=True):
 
 def test_reads_without_pytorch(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    body = "    a = torch.leaky_relu(torch.add(images, -0.5))\n    return (torch.cat([a, torch.narrow(a, 1, 2, 1)], 1),)"
+    body = "    a = torch.leaky_relu(torch.add(images, -0.5))\n"
+    body += "    return (torch.cat([a, torch.narrow(a, 1, 2, 1)], 1),)"
     shifted = np.maximum(PIXELS - 0.5, 0.01 * (PIXELS - 0.5))
     found = run(read_graph(archive(tmp_path / "a.torchscript", body)))["y"]
     np.testing.assert_allclose(found, shifted[:, [0, 1, 2, 2]], atol=1e-6)
@@ -110,7 +111,7 @@ print(extra["config.txt"].decode())
 
 
 def test_pytorch_runs_it_without_detsdk(torch, exported, starter, source, astronaut, face, tmp_path):
-    tensor, letterbox = source.preprocess(astronaut)
+    tensor, _ = source.preprocess(astronaut)
     np.save(tmp_path / "batch.npy", np.concatenate([np.zeros_like(tensor), tensor]))
     command = [sys.executable, "-c", ALONE, exported(starter, "torchscript", size=CANVAS)]
     config = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
@@ -143,5 +144,5 @@ def test_a_traced_file_is_refused(torch, tmp_path):
 
 def test_pytorch_has_a_say_in_verification(torch, starter, tmp_path, monkeypatch):
     monkeypatch.setitem(operators.OPERATORS, "sigmoid", lambda graph, x: graph.op("HardSigmoid", x))
-    with pytest.raises(VerificationError, match="PyTorch .* does not run the file as detsdk reads it"):
+    with pytest.raises(VerificationError, match=r"PyTorch .* does not run the file as detsdk reads it"):
         export_model(starter, "torchscript", tmp_path / "out", size=64)

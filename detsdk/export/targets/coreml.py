@@ -34,11 +34,9 @@ def save_coreml(network: steps.Network, path: Path, metadata: dict[str, str], ha
     """With `half`, all up to the heads is float16, which the Neural Engine needs."""
     tools = import_coremltools()
     builder, oldest = tools.converters.mil.Builder, tools.target.iOS15
-
-    @builder.program(input_specs=[builder.TensorSpec(network.input_shape)], opset_version=oldest)
-    def program(image: Any) -> Any:
-        return _Writer(builder, half).outputs(network, image)
-
+    build = builder.program(input_specs=[builder.TensorSpec(network.input_shape)], opset_version=oldest)
+    # The name of this argument becomes that of the input.
+    program = build(lambda image: _Writer(builder, half).outputs(network, image))
     with redirect_stderr(io.StringIO()):  # its progress bars cannot be turned off
         model = tools.convert(
             program,

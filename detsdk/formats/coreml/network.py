@@ -14,7 +14,10 @@ from detsdk.formats.coreml.package import FLOAT16, Package, UnsupportedFeatureEr
 from detsdk.formats.shaped_builder import ShapedBuilder
 
 _RGB, _BGR = 20, 30
-_MALFORMED = (OSError, DecodeError, ValueError, TypeError, LookupError, AttributeError, RecursionError)
+# The package decides every type and index, so a damaged one can fail in any of these ways.
+_MALFORMED = (
+    OSError, DecodeError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError,
+)  # fmt: skip
 
 
 def read_graph(path: Path) -> onnx.ModelProto:
@@ -46,7 +49,7 @@ def _translated(package: Package) -> onnx.ModelProto:
         (result,) = operation.outputs
         graph.scope = result.name
         if operation.type == "const":
-            tensors[result.name] = _widened(package.array(operation.attributes["val"]))
+            tensors[result.name] = package.array(operation.attributes["val"])
         else:
             computed = OPERATIONS[operation.type](graph, **_arguments(operation, package, tensors))
             tensors[result.name] = _as_stated(graph, computed, result.type.tensorType)
@@ -71,15 +74,15 @@ def _arguments(operation: Any, package: Package, tensors: dict[str, Any]) -> dic
     arguments = {}
     for parameter, bound in operation.inputs.items():
         values = [
-            tensors[item.name] if item.name else _widened(package.array(item.value))
+            _widened(tensors[item.name] if item.name else package.array(item.value))
             for item in bound.arguments
         ]
         arguments[parameter] = values if parameter == "values" else values[0]
     return arguments
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.float32) if array.dtype == np.float16 else array
+def _widened(value: str | Array) -> str | Array:
+    return value.astype(np.float32) if isinstance(value, np.ndarray) and value.dtype == np.float16 else value
 
 
 def _as_stated(graph: ShapedBuilder, tensor: str, stated: Any) -> str:

@@ -66,7 +66,7 @@ class Package:
             shape
         )
 
-    def _blob(self, reference: Any) -> bytes:
+    def _blob(self, reference: Any) -> memoryview:
         name = reference.fileName.removeprefix("@model_path/")
         if name not in self._blob_files:
             self._blob_files[name] = self._read(self._model_folder / name)
@@ -75,7 +75,7 @@ class Package:
         sentinel, _, size, start = _BLOB_HEADER.unpack(header)
         if sentinel != _SENTINEL or start + size > len(data):
             raise ValueError(f"{name} is cut short, or belongs to another model")
-        return data[start : start + size]
+        return memoryview(data)[start : start + size]
 
     def _read(self, path: Path) -> bytes:
         if not path.resolve().is_relative_to(self._folder):

@@ -35,7 +35,7 @@ _FORMS = {
     "Div": _Form(175),
 }
 _KINDS = {form.type_id: kind for kind, form in _FORMS.items()}
-_DTYPES = {0: np.dtype("<f4"), 1: np.dtype("<f2"), 3: np.dtype("<i4")}
+_DTYPES: dict[int, np.dtype] = {0: np.dtype("<f4"), 1: np.dtype("<f2"), 3: np.dtype("<i4")}
 _DTYPE_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _COUNT_MASK = 0x1FFFFFFF
 

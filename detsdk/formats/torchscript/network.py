@@ -38,13 +38,13 @@ def read_graph(path: Path) -> onnx.ModelProto:
             raise ValueError("it is not a whole zip archive")
         return _translated(Archive(path, scripted=True))
     except (_ForeignCodeError, RefusedCallError) as error:
-        reason = f"its pickle calls {error}" if isinstance(error, RefusedCallError) else error
+        reason = f"its pickle calls {error}" if isinstance(error, RefusedCallError) else str(error)
         raise UnsupportedModelError(
             f"{path.name} is not TorchScript as detsdk writes it: {reason}. Such a file is a program, and detsdk "
             "runs no code from a model. Use the checkpoint (best.pt) or the ONNX file that it was made from."
         ) from error
     except _MALFORMED as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise ModelFileError(
             f"{path} is truncated, damaged or not TorchScript: {reason}. Copy it again."
         ) from error
