@@ -6,7 +6,8 @@ from tests.targets.models import CANVAS
 
 @pytest.fixture(scope="session")
 def torch():
-    return pytest.importorskip("torch", reason="PyTorch is not installed")
+    pytest.importorskip("torch.jit", reason="PyTorch is not installed")  # any folder named torch imports
+    return pytest.importorskip("torch")
 
 
 @pytest.fixture(scope="session")

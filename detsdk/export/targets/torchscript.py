@@ -60,6 +60,7 @@ def save_torchscript(network: steps.Network, path: Path, extra_files: dict[str, 
 @contextmanager
 def _torch() -> Iterator[Any]:
     torch = require("torch", "torchscript")
+    require("torch.jit", "torchscript")  # any folder named torch imports
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"`torch\.jit\.\w+` is deprecated")
         yield torch
