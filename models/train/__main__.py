@@ -16,6 +16,7 @@ from .loss import detection_loss
 from .mosaic import Mosaics
 from .network import Network
 from .optimiser import learning_rate, make_optimisers
+from .refine import refine_landmarks
 
 AVERAGE_EVERY = 8  # steps
 AVERAGE_SPAN = 0.03  # the share of the run that the saved weights are averaged over
@@ -88,7 +89,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m models.train", description="Train face-starter.")
     parser.add_argument("folder", type=Path, help="holds labels.json and images/")
     parser.add_argument("--out", type=Path, required=True, help="the ONNX file to write")
-    parser.add_argument("--minutes", type=float, default=60, help="how long to train (%(default)s)")
+    parser.add_argument("--yunet", type=Path, help="YuNet's ONNX file, to steady the landmarks with first")
+    parser.add_argument("--minutes", type=float, default=100, help="how long to train (%(default)s)")
     parser.add_argument("--checkpoint", type=Path, help="save progress here, and resume from it if it exists")
     parser.add_argument("--threads", type=int, default=1, help="threads for torch (%(default)s)")
     options = parser.parse_args()
@@ -102,6 +104,8 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     cv2.setNumThreads(1)
     torch.manual_seed(0)
+    if options.yunet:
+        refine_landmarks(photos, options.yunet)
     train(Mosaics(photos), 60 * options.minutes, options.out, options.checkpoint)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 BOX = slice(0, 4)
 POINTS = slice(4, 14)
 SCORE = 14
+MIRRORED = [1, 0, 2, 4, 3]  # the landmarks of a face seen in a mirror
 TRUSTED = 0.75  # a face that scores less is taught neither as a face nor as background
 
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from . import effects
-from .dataset import BOX, POINTS, SCORE, TRUSTED, Photo
+from .dataset import BOX, MIRRORED, POINTS, SCORE, TRUSTED, Photo
 from .effects import log_uniform
 
 PANEL = 416
@@ -27,7 +27,6 @@ GENERATED_SHARE = 0.04
 BACKGROUND_SHARE = 0.21
 MOST_ENLARGEMENT = 2.5
 SMALLEST_FACE = 7.0
-_MIRRORED = [1, 0, 2, 4, 3]
 
 
 class Mosaics:
@@ -182,7 +181,7 @@ def _move_faces(
     visible = np.maximum(high - low, 0).prod(1) / np.maximum(sizes.prod(1), 1e-6)
     points = faces[:, POINTS].reshape(-1, 5, 2) @ linear.T + shift
     if np.linalg.det(linear) < 0:
-        points = points[:, _MIRRORED]
+        points = points[:, MIRRORED]
 
     moved = np.empty_like(faces)
     moved[:, BOX] = np.hstack([low, high])

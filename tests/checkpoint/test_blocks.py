@@ -107,6 +107,7 @@ def test_every_block_reaches_every_runtime(tmp_path, target):
     shrinking = ("DWConv", "Focus", "StemBlock", "ShuffleV2Block, stride 2", "DoubleBlazeBlock")
     order = [*shrinking[:2], "Upsample", shrinking[2], "ConvTranspose", *shrinking[3:]]
     layers = [conv(3, 8, 6, 2, padding=2), *(BLOCKS[name] for name in dict.fromkeys([*order, *BLOCKS]))]
+    layers.append(BLOCKS["ReLU6"])  # bounded, so that the random boxes have a size
     model = network(layers, {len(layers) - 1: 8})
     path = export_model(save(tmp_path / "best.pt", {"model": model}), target, tmp_path / "out", size=128).path
     assert_heads_match(path, model)

@@ -39,7 +39,7 @@ def test_one_unreadable_image_does_not_stop_the_rest(photos, face_detector, astr
     done = run("detect", "face-starter", photos, "--json", *QUICK, status=1)
     records = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(records) == 3 and "broken.jpg" in done.stderr
-    assert_same(records[0], face_detector.with_size(256).detect(astronaut), pixels=0.01)
+    assert_same(records[-1], face_detector.with_size(256).detect(astronaut), pixels=0.01)
 
 
 def test_pictures_and_crops_of_equal_names_stay_apart(photos, tmp_path):

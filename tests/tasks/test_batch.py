@@ -9,6 +9,7 @@ import pytest
 from detsdk import Detector, ResultFile, detect_many
 from detsdk.errors import OutputError
 from detsdk.pipeline.image import save_image
+from tests.matching import assert_same
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +36,9 @@ def test_workers_keep_the_order_and_report_a_bad_file(exported, starter, paths, 
     sources = [*paths[:5], "missing.jpg", *paths[5:]]
     found = records(detect_many(detector, sources, workers=2))
     assert "missing.jpg" in found.pop(5)["error"]
-    assert [record["xyxy"] for record in found] == [detector.detect(path).to_dict()["xyxy"] for path in paths]
-    assert all(record["xyxy"] for record in found)
+    for record, path in zip(found, paths, strict=True):
+        assert record["source"] == str(path) and record["xyxy"]
+        assert_same(record, detector.detect(path), pixels=0.01)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
