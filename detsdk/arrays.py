@@ -1,6 +1,6 @@
 """Names for the array types that pass between the layers."""
 
-from typing import NamedTuple, Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray

@@ -119,7 +119,7 @@ class Detector:
     def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
         """The first stage of `detect`. This thread's next call reuses the tensor."""
         pixels = load_image(image)
-        letterbox = Letterbox.fit((pixels.shape[1], pixels.shape[0]), self.size, self.spec.max_stride)
+        letterbox = Letterbox.fit((pixels.shape[1], pixels.shape[0]), self.size, self.spec.alignment)
         return self._writer.write(pixels, letterbox), letterbox
 
     def forward(self, tensor: Array, confidence: float | None = None) -> list[Any]:
@@ -240,7 +240,7 @@ def _usable_size(spec: ModelSpec, asked: int | Size | None) -> int | Size:
         if asked not in (None, spec.size, max(spec.size)):
             log.warning("The model runs at %dx%d only, so size=%s does not apply.", *spec.size, asked)
         return spec.size
-    stride = spec.max_stride
+    stride = spec.alignment
     if isinstance(asked, tuple):
         size: int | Size = (round_up(asked[0], stride), round_up(asked[1], stride))
     else:

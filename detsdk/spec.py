@@ -57,7 +57,7 @@ class ModelSpec:
         return 5 + 2 * self.landmarks + len(self.names)
 
     @property
-    def max_stride(self) -> int:
+    def alignment(self) -> int:
         """What a canvas's sides must be multiples of. A backbone reaches 32 even if no head is there."""
         return max(*self.strides, 32)
 
@@ -69,6 +69,11 @@ class ModelSpec:
         """ASCII JSON with one field a line."""
         lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in self.to_dict().items())
         return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    def to_metadata(self) -> dict[str, str]:
+        """`stride` and `names` are there for loaders that were written for upstream's export."""
+        names = repr(dict(enumerate(self.names)))
+        return {METADATA_KEY: self.to_json(), "stride": str(self.alignment), "names": names}
 
     @classmethod
     def from_json(cls, text: str, origin: str) -> "ModelSpec":

@@ -42,9 +42,13 @@ class Editor:
     def save(self, path, outputs=None, size=None, **metadata):
         del self.graph.output[:]
         names = outputs or self.heads
-        self.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
+        self.graph.output.extend(
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names
+        )
         if size:
-            self.graph.input[0].CopyFrom(helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, *size[::-1]]))
+            self.graph.input[0].CopyFrom(
+                helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, *size[::-1]])
+            )
         helper.set_model_props(self.model, metadata)
         onnx.save(self.model, path)
         return path
@@ -57,7 +61,10 @@ class Editor:
         ]
 
     def rows(self):
-        return [self.op("Transpose", self.op("Reshape", head, [1, 3, 16, -1]), perm=[0, 1, 3, 2]) for head in self.heads]
+        return [
+            self.op("Transpose", self.op("Reshape", head, [1, 3, 16, -1]), perm=[0, 1, 3, 2])
+            for head in self.heads
+        ]
 
     def stacked(self, levels):
         return self.op("Concat", *(self.op("Reshape", level, [1, -1, 16]) for level in levels), axis=1)
@@ -69,7 +76,13 @@ class Editor:
             sizes, squashed = sizes.reshape(3, 1, 1, 2), self.op("Sigmoid", raw)
             xy, wh, objectness, points, score = (
                 self.op("Slice", source, [start], [end], [4])
-                for source, start, end in [(squashed, 0, 2), (squashed, 2, 4), (squashed, 4, 5), (raw, 5, 15), (squashed, 15, 16)]
+                for source, start, end in [
+                    (squashed, 0, 2),
+                    (squashed, 2, 4),
+                    (squashed, 4, 5),
+                    (raw, 5, 15),
+                    (squashed, 15, 16),
+                ]
             )
             xy = self.op("Add", self.op("Mul", xy, np.float32(2 * stride)), (grid - 0.5) * stride)
             wh = self.op("Mul", self.op("Pow", self.op("Mul", wh, np.float32(2)), np.float32(2)), sizes)

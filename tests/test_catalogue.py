@@ -22,8 +22,13 @@ def server(starter, tmp_path, monkeypatch):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as serving:
         serving.body, serving.requests = starter.read_bytes(), 0
-        url, digest = f"http://127.0.0.1:{serving.server_port}/m.onnx", hashlib.sha256(serving.body).hexdigest()
-        monkeypatch.setitem(catalogue.CATALOGUE, "served", catalogue.Entry("m.onnx", "", "GPL-3.0", url, digest))
+        url, digest = (
+            f"http://127.0.0.1:{serving.server_port}/m.onnx",
+            hashlib.sha256(serving.body).hexdigest(),
+        )
+        monkeypatch.setitem(
+            catalogue.CATALOGUE, "served", catalogue.Entry("m.onnx", "", "GPL-3.0", url, digest)
+        )
         monkeypatch.setenv("DETSDK_CACHE", str(tmp_path))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=serving.serve_forever, args=(0.01,), daemon=True).start()

@@ -21,7 +21,10 @@ def test_indexing_keeps_the_arrays_in_step(found):
 
 
 def test_it_reads_well_and_goes_into_json(found):
-    assert repr(found).splitlines()[:2] == ["Detections(3 found, 1 landmarks each)", "  cat 0.90 [10, 40, 90, 120]"]
+    assert repr(found).splitlines()[:2] == [
+        "Detections(3 found, 1 landmarks each)",
+        "  cat 0.90 [10, 40, 90, 120]",
+    ]
     assert json.loads(json.dumps(found[1].to_dict())) == {
         "xyxy": [[100, 50, 180, 150]], "confidence": [0.6], "class_id": [0], "class_name": ["人脸"],
         "landmarks": [[[140, 100]]],

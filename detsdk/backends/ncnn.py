@@ -27,7 +27,7 @@ class NcnnBackend(Backend):
         for layer in param.layers:
             if ncnn.layer_to_index(layer.kind) < 0:
                 raise UnsupportedModelError(
-                    f"Layer {layer.name} of {path.name} is a {layer.kind}, which stock ncnn lacks. "
+                    f"Layer {layer.name} of {path.name} is of type {layer.kind}, which stock ncnn lacks. "
                     "Export the source model with `detsdk export MODEL --to ncnn`."
                 )
         self.metadata = param.metadata | read_side_file(path)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array, Cells
-from detsdk.backends.ncnn_net import extract, load_net
 from detsdk.backends.base import RunOptions
+from detsdk.backends.ncnn_net import extract, load_net
 from detsdk.formats.ncnn_param import Layer, Param
 
 _OUTPUTS, _KERNEL, _STRIDE, _PADDING, _BIAS, _WEIGHTS, _INT8 = 0, 1, 3, 4, 5, 6, 8
@@ -18,7 +18,9 @@ _FLOAT32_TAG = bytes(4)
 
 def is_pointwise(layer: Layer) -> bool:
     ones = all(layer.whole(key, 1) == 1 for base in (_KERNEL, _STRIDE) for key in (base, base + _HEIGHT))
-    zeros = all(layer.number(key) == 0 for key in (_PADDING, _INT8, 9, 14, 15, 16, 19))  # activation, pads, ...
+    zeros = all(
+        layer.number(key) == 0 for key in (_PADDING, _INT8, 9, 14, 15, 16, 19)
+    )  # activation, pads, ...
     return layer.kind == "Convolution" and ones and zeros
 
 
@@ -33,7 +35,9 @@ class Gate:
         bias = response[:, -1]
         weights = (response[:, :-1] - bias[:, None]) / _IMPULSE
         settings = {_OUTPUTS: len(channels), _KERNEL: 1, _BIAS: 1, _WEIGHTS: weights.size}
-        conv = Layer("Convolution", "gate", ["in"], ["out"], {key: str(value) for key, value in settings.items()})
+        conv = Layer(
+            "Convolution", "gate", ["in"], ["out"], {key: str(value) for key, value in settings.items()}
+        )
         param = Param([Layer("Input", "in", [], ["in"]), conv])
         self._net = load_net(param, _FLOAT32_TAG + weights.tobytes() + bias.tobytes(), options, self._output)
 

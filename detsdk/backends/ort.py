@@ -64,7 +64,9 @@ class OrtBackend(Backend):
             return False
         from detsdk.backends import ort_gate
 
-        graph = ort_gate.gated_graph(model.read_bytes() if isinstance(model, Path) else model, names, channels)
+        graph = ort_gate.gated_graph(
+            model.read_bytes() if isinstance(model, Path) else model, names, channels
+        )
         if graph is not None:
             self._gated_session = _open_session(graph, self._options)
             self._cutoff_name = ort_gate.CUTOFF_INPUT
@@ -74,10 +76,14 @@ class OrtBackend(Backend):
         return self._call(self._session, list(names), tensor, {})
 
     def _run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
-        results = self._call(self._gated_session, None, tensor, {self._cutoff_name: np.array(cutoff, np.float32)})
+        results = self._call(
+            self._gated_session, None, tensor, {self._cutoff_name: np.array(cutoff, np.float32)}
+        )
         return list(map(Cells, results[::2], results[1::2]))
 
-    def _call(self, session: Any, names: list[str] | None, tensor: Array, more: dict[str, Array]) -> list[Array]:
+    def _call(
+        self, session: Any, names: list[str] | None, tensor: Array, more: dict[str, Array]
+    ) -> list[Array]:
         try:
             return session.run(names, {self._input_name: tensor, **more})
         except Exception as error:  # its errors share no narrower base

@@ -45,7 +45,9 @@ def gated_graph(data: bytes, names: Sequence[str], channels: Sequence[int]) -> b
             highest = op("ReduceMax", gates, axes=[1])
         cells = op("Reshape", op("NonZero", op("Greater", op("Reshape", highest, flat), CUTOFF_INPUT)), flat)
         table = op("Flatten", features, axis=2)
-        values = op("Gemm", op("Gather", table, cells, axis=1), op("Flatten", weights), bias, transA=1, transB=1)
+        values = op(
+            "Gemm", op("Gather", table, cells, axis=1), op("Flatten", weights), bias, transA=1, transB=1
+        )
         graph.output.append(helper.make_tensor_value_info(cells, TensorProto.INT64, None))
         graph.output.append(helper.make_tensor_value_info(values, TensorProto.FLOAT, None))
     for head in filter(None, heads):

@@ -15,7 +15,9 @@ _NAMES_SHOWN = 5
 
 @click.command()
 @click.argument("model")
-@click.option("--save", is_flag=True, help="Write the spec beside the model, so that later loads skip the probe.")
+@click.option(
+    "--save", is_flag=True, help="Write the spec beside the model, so that later loads skip the probe."
+)
 @options.loading
 @options.as_json
 def inspect(model: str, save: bool, as_json: bool, **loading: Any) -> None:
@@ -49,7 +51,14 @@ def models(as_json: bool) -> None:
     if as_json:
         say_json({name: asdict(entry) for name, entry in CATALOGUE.items()})
     else:
-        say(table([("NAME", "LICENCE", "ABOUT"), *((name, item.licence, item.about) for name, item in CATALOGUE.items())]))
+        say(
+            table(
+                [
+                    ("NAME", "LICENCE", "ABOUT"),
+                    *((name, item.licence, item.about) for name, item in CATALOGUE.items()),
+                ]
+            )
+        )
 
 
 def _lines(fact: str, value: Any) -> list[str]:

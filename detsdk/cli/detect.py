@@ -46,7 +46,12 @@ _SELECTION = ("confidence", "iou", "max_detections", "classes", "agnostic", "mul
 @options.loading
 @options.as_json
 def detect(
-    model: str, arguments: tuple[str, ...], output: Path | None, output_format: str | None, resume: bool, **rest: Any
+    model: str,
+    arguments: tuple[str, ...],
+    output: Path | None,
+    output_format: str | None,
+    resume: bool,
+    **rest: Any,
 ) -> None:
     """Find objects in images, folders of images, videos, camera numbers and stream addresses."""
     if rest["blur"] and not rest["save"]:
@@ -110,8 +115,8 @@ class _Job:
         for argument in arguments:
             if not any(self.sources.images(argument)):
                 self._report(ImageError(f"There are no images in {argument}."))
-        spread = {"workers": self.workers, "scheduler": self.scheduler}
-        with closing(detect_many(self.detector, waiting(), **spread, **self.selection)) as results:  # type: ignore[type-var]
+        spread: dict[str, Any] = {"workers": self.workers, "scheduler": self.scheduler}
+        with closing(detect_many(self.detector, waiting(), **spread, **self.selection)) as results:
             for result in progress(results, sum(1 for _ in waiting())):
                 if result.detections is None:
                     self._report(result.error)
@@ -128,12 +133,20 @@ class _Job:
     def _video(self, argument: Path | str | int) -> None:
         with ExitStack() as opened:
             video = opened.enter_context(VideoSource(argument))
-            path = argument if isinstance(argument, Path) else self.sources.root / re.sub(r"\W+", "_", video.name)
+            path = (
+                argument
+                if isinstance(argument, Path)
+                else self.sources.root / re.sub(r"\W+", "_", video.name)
+            )
             writer, written = None, 0
             if self.save:
                 ending = "" if path.suffix.lower() in (".mp4", ".avi") else ".mp4"
-                writer = opened.enter_context(VideoWriter(self.sources.destination(self.save, path, ending), video.fps))
-            for frame in progress(detect_video(self.detector, video, **self.selection), video.length, "frame"):
+                writer = opened.enter_context(
+                    VideoWriter(self.sources.destination(self.save, path, ending), video.fps)
+                )
+            for frame in progress(
+                detect_video(self.detector, video, **self.selection), video.length, "frame"
+            ):
                 if writer:
                     picture = self._picture(frame.image, frame.detections)
                     for _ in range(frame.index + 1 - written):  # in place of dropped frames, to keep the pace

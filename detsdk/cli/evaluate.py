@@ -20,8 +20,12 @@ _SETTINGS = ("confidence", "iou", "max_detections", "multi_label", "tile", "work
 @click.argument("model")
 @click.option("--coco", type=options.PATH, metavar="IMAGES", help="Score COCO mAP on this folder.")
 @click.option("--wider", type=options.PATH, metavar="IMAGES", help="Score WIDER FACE AP on this folder.")
-@click.option("--labels", type=options.PATH, required=True, help="COCO JSON, or a folder of YOLO text or .mat files.")
-@click.option("--curves", type=options.PATH, metavar="FILE", help="Save precision-recall curves: a chart or .json.")
+@click.option(
+    "--labels", type=options.PATH, required=True, help="COCO JSON, or a folder of YOLO text or .mat files."
+)
+@click.option(
+    "--curves", type=options.PATH, metavar="FILE", help="Save precision-recall curves: a chart or .json."
+)
 @click.option("--confidence", type=float, help="Default: the protocol's.")
 @click.option("--iou", type=float, help="Default: the protocol's.")
 @click.option("--max-detections", type=int, help="Default: the protocol's.")
@@ -31,7 +35,13 @@ _SETTINGS = ("confidence", "iou", "max_detections", "multi_label", "tile", "work
 @options.loading
 @options.as_json
 def evaluate(
-    model: str, coco: Path | None, wider: Path | None, labels: Path, curves: Path | None, as_json: bool, **rest: Any
+    model: str,
+    coco: Path | None,
+    wider: Path | None,
+    labels: Path,
+    curves: Path | None,
+    as_json: bool,
+    **rest: Any,
 ) -> None:
     """Score MODEL on labelled images, by upstream's protocol."""
     images = coco or wider
@@ -46,7 +56,9 @@ def evaluate(
             if curves.suffix.lower() != ".json":
                 check_chart_path(curves, "eval")
         protocol = evaluate_coco if coco else evaluate_wider
-        score = protocol(detector, images, labels, square=square, progress=progress, **options.take(rest, _SETTINGS))
+        score = protocol(
+            detector, images, labels, square=square, progress=progress, **options.take(rest, _SETTINGS)
+        )
     if as_json:
         say_json(score.to_dict())
     else:

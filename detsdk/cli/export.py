@@ -36,8 +36,20 @@ def export(model: str, to: str, out: Path, as_json: bool, **settings: Any) -> No
             say(note, err=True)
         return
     spec = result.spec
-    canvas = f"{spec.size[0]}x{spec.size[1]}" if spec.size else f"any canvas, long side {spec.long_side} by default"
-    say("\n".join([f"Wrote {result.path} ({spec.layout}, {spec.precision}, {canvas})", str(result.agreement), *result.notes]))
+    canvas = (
+        f"{spec.size[0]}x{spec.size[1]}"
+        if spec.size
+        else f"any canvas, long side {spec.long_side} by default"
+    )
+    say(
+        "\n".join(
+            [
+                f"Wrote {result.path} ({spec.layout}, {spec.precision}, {canvas})",
+                str(result.agreement),
+                *result.notes,
+            ]
+        )
+    )
 
 
 @click.command()

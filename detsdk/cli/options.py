@@ -28,11 +28,15 @@ def _parse_anchors(context: click.Context, option: click.Parameter, text: str | 
     try:
         return [float(word) for word in re.findall(r"[^\s,;x()\[\]]+", text)]
     except ValueError as error:
-        raise click.BadParameter(f'write numbers, as in "10,13 16,30 ...", or {", ".join(KNOWN_ANCHORS)}') from error
+        raise click.BadParameter(
+            f'write numbers, as in "10,13 16,30 ...", or {", ".join(KNOWN_ANCHORS)}'
+        ) from error
 
 
 def _parse_names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    looks_like_a_file = text is not None and text.lower().endswith((".txt", ".names", ".yaml", ".yml", ".json"))
+    looks_like_a_file = text is not None and text.lower().endswith(
+        (".txt", ".names", ".yaml", ".yml", ".json")
+    )
     if text is None or looks_like_a_file or ("," not in text and Path(text).is_file()):
         return text
     return [name.strip() for name in text.split(",")]
@@ -56,13 +60,19 @@ def take(given: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 size = click.option("--size", callback=parse_size, metavar="N|WxH", help="Long side, or a fixed canvas.")
 calibration = click.option("--calibration", type=PATH, metavar="DIR", help="Typical images, for quantising.")
-device = click.option("--device", default="cpu", help="cpu, cuda, tensorrt, directml, coreml or vulkan.")
+device = click.option(
+    "--device",
+    default="cpu",
+    help="cpu, cuda, tensorrt, directml, coreml, vulkan or nnie; add :N for an index.",
+)
 tile = click.option("--tile", type=int, metavar="PIXELS", help="Also detect on tiles of this side.")
 workers = click.option("--workers", type=int, default=1, help="Processes to spread images over.")
 
 FACTS = ("anchors", "landmarks", "names")
 facts = together(
-    click.option("--anchors", callback=_parse_anchors, help='In pixels, finest stride first: "10,13 16,30 ...".'),
+    click.option(
+        "--anchors", callback=_parse_anchors, help='In pixels, finest stride first: "10,13 16,30 ...".'
+    ),
     click.option("--landmarks", type=int, help="Landmarks per object, if the file cannot tell."),
     click.option("--names", callback=_parse_names, metavar="FILE|A,B", help="Class names."),
 )

@@ -56,11 +56,15 @@ class Sources:
                 output.mkdir(parents=True, exist_ok=True)
                 mark.touch()
             except OSError as error:
-                raise OutputError(f"Cannot write into {output}: {error.strerror}. Choose another folder.") from error
+                raise OutputError(
+                    f"Cannot write into {output}: {error.strerror}. Choose another folder."
+                ) from error
 
 
 def is_video(argument: Path | str | int) -> bool:
-    return not isinstance(argument, Path) or (argument.suffix.lower() in VIDEO_SUFFIXES and not argument.is_dir())
+    return not isinstance(argument, Path) or (
+        argument.suffix.lower() in VIDEO_SUFFIXES and not argument.is_dir()
+    )
 
 
 def _parsed(argument: str) -> Path | str | int:

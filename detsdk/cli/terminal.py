@@ -28,7 +28,10 @@ def say_json(value: Any) -> None:
 def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
     cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(_width(row[column]) for row in cells) for column in range(len(cells[0]))]
-    padded = ([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)] for row in cells)
+    padded = (
+        [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        for row in cells
+    )
     return "\n".join(indent + "  ".join(row).rstrip() for row in padded)
 
 

@@ -80,7 +80,7 @@ def _on_one_canvas(reference: Detector, other: Detector) -> tuple[Detector, Dete
 def _generated(detector: Detector) -> Iterator[Array]:
     size = detector.size
     if isinstance(size, int):
-        short = round_up(size * 9 // 16, detector.spec.max_stride)
+        short = round_up(size * 9 // 16, detector.spec.alignment)
         sizes = [(size, size), (size, short), (short, size)]
     else:
         sizes = [size] * 3
@@ -106,7 +106,7 @@ def _compare_detections(
 
     A difference of one rounding error can change which of two near-equal boxes NMS keeps.
     """
-    letterbox = Letterbox.fit((image.shape[1], image.shape[0]), reference.size, reference.spec.max_stride)
+    letterbox = Letterbox.fit((image.shape[1], image.shape[0]), reference.size, reference.spec.alignment)
     gain = max(letterbox.inner) / max(letterbox.source)
     for asked, searched in ((reference, other), (other, reference)):
         candidates = searched.detect(image, confidence / 2, iou=1, max_detections=5000, multi_label=True)

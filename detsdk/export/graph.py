@@ -96,7 +96,7 @@ def require_operators(model: ir.Model, supported: Collection[str], target: str) 
 
 def unsupported(node: ir.Node, target: str, reason: str = "has no such operator") -> ExportError:
     return ExportError(
-        f"Node {node.name} is a {node.op_type}, and {target} {reason}. Export for another target, "
+        f"Node {node.name} is of type {node.op_type}, and {target} {reason}. Export for another target, "
         "or replace that layer in the model."
     )
 

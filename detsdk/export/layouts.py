@@ -21,7 +21,9 @@ def add_layout(model: ir.Model, spec: ModelSpec) -> None:
     for head, stride, anchors in zip(list(model.graph.outputs), spec.strides, spec.anchors, strict=True):
         values = op("Reshape", head, _integers(0, len(anchors), spec.values_per_anchor, -1))
         if spec.layout == "decoded":
-            values = _decoded(op, values, _grid(op, head, stride, spec), stride, np.float32(anchors), spec)
+            values = _decoded(
+                op, values, _grid(op, head, stride, spec), stride, np.array(anchors, np.float32), spec
+            )
         levels.append(op("Transpose", values, perm=[0, 1, 3, 2]))
     if spec.layout == "decoded":
         tables = [op("Reshape", level, _integers(0, -1, spec.values_per_anchor)) for level in levels]

@@ -100,7 +100,7 @@ def export_model(
         if cutting:
             _insist(cutting, "Cut at its heads, the graph no longer matches its source")
 
-        reference = shared.with_size(_canvas(size, source.spec, target))
+        reference = shared.with_size(_canvas(size, source.spec, target, original.spec.size))
         spec = _export_spec(reference, layout, precision)
         set_size(source.graph, spec.size)
         (scratch / "staged").mkdir()
@@ -136,13 +136,15 @@ def _chosen(option: str, asked: str | None, offered: tuple[str, ...], target: st
     return asked or offered[0]
 
 
-def _canvas(asked: int | Size | None, source: ModelSpec, target: Target) -> int | Size:
+def _canvas(
+    asked: int | Size | None, source: ModelSpec, target: Target, first_size: Size | None
+) -> int | Size:
     if source.size and asked not in (None, source.size, max(source.size)):
         raise ExportError(
             f"The source's graph is bound to {source.size[0]}x{source.size[1]}. Leave the size out, "
             "or export from the .pt checkpoint."
         )
-    size = source.size or asked or source.long_side
+    size = source.size or asked or (target.fixed_size and first_size) or source.long_side
     return (size, size) if target.fixed_size and isinstance(size, int) else size
 
 
@@ -162,7 +164,7 @@ def _export_spec(reference: Detector, layout: str, precision: str) -> ModelSpec:
 
 def _with_speed(written: Written, reference: Detector, result: Detector, photo: Path) -> Written:
     before, after = milliseconds_each([reference, result], load_image(photo))
-    note = f"On one thread here it takes {after:.1f} ms, against {before:.1f} ms at fp32 ({before / after:.2f} times as fast)."
+    note = f"On one thread here it takes {after:.1f} ms, against {before:.1f} ms at fp32."
     speed = {"milliseconds": after, "fp32_milliseconds": before}
     return replace(written, notes=(note, *written.notes), facts={**written.facts, "speed": speed})
 

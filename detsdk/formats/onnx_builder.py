@@ -44,7 +44,7 @@ class GraphBuilder:
     def upsample_nearest(self, x: str, scale_y: float, scale_x: float) -> str:
         scales = np.array([1, 1, scale_y, scale_x], np.float32)
         rule = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return self.op("Resize", x, "", scales, mode="nearest", **rule)  # type: ignore[arg-type]
+        return self.op("Resize", x, "", scales, mode="nearest", **rule)
 
     def slice_channels(self, x: str, start: int, end: int) -> str:
         return self.op("Slice", x, *(np.array([value], np.int64) for value in (start, end, 1)))

@@ -58,7 +58,7 @@ def _follows_grid(table: Floats, per_cell: int, strides: Sequence[int], canvas: 
     return any(_are_near(table[sized, :2], cells[:, :2], cells[:, 2:]) for cells in either_order)
 
 
-def _are_near(points: Floats, centres: Floats, reach: Floats) -> bool:
+def _are_near(points: Floats, centres: Floats, reach: Array) -> bool:
     return bool((np.abs(points - centres) <= reach + _ROUNDING_PIXELS).all(axis=1).mean() >= _NEARLY_ALL)
 
 

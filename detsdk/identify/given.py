@@ -66,7 +66,7 @@ def _anchors(anchors: Any) -> tuple[tuple[float, float], ...]:
             -1, 2
         )
     except (KeyError, TypeError, ValueError):
-        pairs = np.empty(0)
+        pairs = np.empty((0, 2))
     if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():
         raise OptionError(
             "anchors must be positive width and height pairs in pixels, finest stride first, "

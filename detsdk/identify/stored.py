@@ -40,7 +40,7 @@ def adopt(spec: ModelSpec, backend: Backend, given: Given) -> ModelSpec:
     if (size := backend.input.fixed_size) and size != spec.size:  # another tool fixed it since
         spec = replace(spec, size=size, sources={**spec.sources, "size": "graph"})
     # One small run: the shapes alone show whether the graph was edited after the spec was written.
-    canvas = spec.size or (3 * spec.max_stride, 2 * spec.max_stride)
+    canvas = spec.size or (3 * spec.alignment, 2 * spec.alignment)
     if not set(spec.outputs) <= set(backend.output_names) or not _fits(spec, Probe(backend, canvas, spec)):
         raise ModelFileError(
             f"The {spec.sources['layout']} does not describe the model's outputs {list(backend.output_names)}. "

@@ -76,8 +76,8 @@ def _paint_plate(picture: Array, x: int, y: int, across: int, down: int, glyphs:
     """Seven-segment characters, white on blue."""
     face = np.zeros((13, 6 * len(glyphs) + 2), bool)
     for place, glyph in enumerate(glyphs):
-        for bit, (rows, columns) in enumerate(_SEGMENTS):
-            face[2:11, 2 + 6 * place :][rows, columns] |= bool((glyph | 0b1000010) >> bit & 1)
+        for bit, segment in enumerate(_SEGMENTS):
+            face[2:11, 2 + 6 * place :][segment] |= bool((glyph | 0b1000010) >> bit & 1)
     rows = np.arange(max(0, y - down), min(picture.shape[0], y + down + 1))[:, None]
     columns = np.arange(max(0, x - across), min(picture.shape[1], x + across + 1))
     ink = face[

@@ -141,7 +141,7 @@ def _turn_avif_upright(image: Array, header: bytes) -> Array:
 def _from_pillow(image: Any) -> Array:
     from PIL import ImageOps
 
-    _check_size(*image.size, "The image")
+    _check_size(image.width, image.height, "The image")
     if image.mode in ("I", "F"):
         raise ImageError(f"The Pillow image's mode is {image.mode}, which has no known white. Use RGB or L.")
     try:

@@ -12,7 +12,8 @@ def box_iou(first: Floats, second: Floats) -> Floats:
     """Intersection over union of every pair of xyxy boxes, as (len(first), len(second))."""
     shared = box_intersection(first, second)
     union = box_area(first)[:, None] + box_area(second) - shared
-    return shared / np.maximum(union, np.finfo(np.float32).tiny)
+    shared /= np.maximum(union, np.finfo(np.float32).tiny)
+    return shared
 
 
 def box_area(boxes: Floats) -> Floats:

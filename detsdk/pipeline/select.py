@@ -41,7 +41,7 @@ class Selection:
             raise OptionError(f"max_detections must be 1 or more, not {self.max_detections!r}.")
         if self.classes is not None:
             many = isinstance(self.classes, Iterable) and not isinstance(self.classes, str)
-            object.__setattr__(self, "classes", tuple(self.classes) if many else (self.classes,))  # type: ignore[arg-type]
+            object.__setattr__(self, "classes", tuple(self.classes) if many else (self.classes,))
 
     def class_ids(self, names: tuple[str, ...]) -> Indices | None:
         """The ids that `classes` asks for, by number or by name."""
@@ -81,7 +81,7 @@ def select(rows: Floats, spec: ModelSpec, letterbox: Letterbox, selection: Selec
         row, class_id, confidence = row[best], class_id[best], confidence[best]
 
     centre, half = rows[row, :2], rows[row, 2:4] / 2
-    boxes = np.concatenate([centre - half, centre + half], axis=1)
+    boxes = np.concatenate([centre - half, centre + half], axis=1, dtype=np.float32)
     groups = None if selection.agnostic or len(spec.names) == 1 else class_id
     kept = suppress(boxes, confidence, groups, selection.iou, selection.max_detections)
 

@@ -7,7 +7,7 @@ import pickle
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import cv2
+import numpy as np
 
 from detsdk.arrays import Size
 from detsdk.detections import Detections
@@ -64,7 +65,7 @@ def detect_many(
     workers: int = 1,
     scheduler: str | None = None,
     **options: Any,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield a `Result` for each image of `sources`, among which a folder stands for the images below it.
 
     `workers` over 1 starts processes, so the calling script needs `if __name__ == "__main__":`.
@@ -96,13 +97,17 @@ def _detect_one(detect: Callable[[Any], Detections], source: ImageLike) -> Resul
     try:
         if isinstance(source, ImageError):
             raise source
-        image = decode_image(source.data, source.name) if isinstance(source, _FileContents) else load_image(source)
+        image = (
+            decode_image(source.data, source.name)
+            if isinstance(source, _FileContents)
+            else load_image(source)
+        )
     except ImageError as error:
         return Result(None, error=error)
     return Result(None, detect(image), (image.shape[1], image.shape[0]))
 
 
-def _in_order(pool: Any, images: Iterator[ImageLike]) -> Iterator[Result]:
+def _in_order(pool: Any, images: Iterator[ImageLike]) -> Generator[Result, None, None]:
     with pool as (submit, capacity):
         running: deque[tuple[list[ImageLike], Any]] = deque()
         while True:
@@ -117,13 +122,13 @@ def _in_order(pool: Any, images: Iterator[ImageLike]) -> Iterator[Result]:
 
 def _next_chunk(images: Iterator[ImageLike]) -> list[ImageLike]:
     # Arrays are copied, since a camera loop may refill one before it has been sent.
-    return [image.copy() if hasattr(image, "ndim") else image for image in islice(images, _IMAGES_PER_TASK)]
+    return [
+        image.copy() if isinstance(image, np.ndarray) else image for image in islice(images, _IMAGES_PER_TASK)
+    ]
 
 
 @contextmanager
-def _in_processes(
-    detector: Detector, workers: int, options: dict[str, Any]
-) -> Iterator[tuple[_Submit, int]]:
+def _in_processes(detector: Detector, workers: int, options: dict[str, Any]) -> Iterator[tuple[_Submit, int]]:
     with detector.with_threads(max(1, min(detector.runtime.threads, usable_cpus() // workers))) as shared:
         model = pickle.dumps(shared)
     # Spawned, because ncnn and MNN hang in a forked child.
@@ -170,14 +175,14 @@ def _work_here(chunk: list[ImageLike], options: dict[str, Any]) -> list[Result]:
 
 
 @contextmanager
-def _on_cluster(
-    detector: Detector, scheduler: str, options: dict[str, Any]
-) -> Iterator[tuple[_Submit, int]]:
+def _on_cluster(detector: Detector, scheduler: str, options: dict[str, Any]) -> Iterator[tuple[_Submit, int]]:
     distributed = require("distributed", "dask")
     try:
         client = distributed.Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise OptionError(f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address.") from error
+        raise OptionError(
+            f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address."
+        ) from error
     with client, detector.with_threads(1) as single:  # Dask gives each task one thread
         # A task, not scattered data: only then can the scheduler make it again after a worker's death.
         model = client.submit(bytes, pickle.dumps(single))

@@ -46,17 +46,27 @@ class ResultFile:
             raise OptionError(f"There is no format {format!r}. Choose one of: {', '.join(FORMATS)}.")
         self._path, self._format, self._root = Path(path).absolute(), format, root
         self._names, self._job = detector.spec.names, _job_id(detector, options)
-        self._journal = self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")
+        self._journal = (
+            self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")
+        )
         if self._journal.exists() and not resume:
             raise OutputError(f"{self._journal} exists. Resume that job (--resume), or choose another name.")
-        if format != "jsonl" and self._path.exists() and not (format == "yolo" and _is_empty_folder(self._path)):
-            raise OutputError(f"{self._path} exists, so it is finished or not this job's. Choose another name.")
+        if (
+            format != "jsonl"
+            and self._path.exists()
+            and not (format == "yolo" and _is_empty_folder(self._path))
+        ):
+            raise OutputError(
+                f"{self._path} exists, so it is finished or not this job's. Choose another name."
+            )
         try:
             self._done = self._recover() if self._journal.exists() else np.empty(0, np.int64)
             self._journal.parent.mkdir(parents=True, exist_ok=True)
             self._stream = self._journal.open("ab", buffering=0)
         except OSError as error:
-            raise OutputError(f"Cannot write {self._journal}: {error.strerror}. Choose another name.") from error
+            raise OutputError(
+                f"Cannot write {self._journal}: {error.strerror}. Choose another name."
+            ) from error
 
     def is_done(self, source: PathLike, frame: int | None = None) -> bool:
         key = _key(str(source), frame)
@@ -104,7 +114,9 @@ class ResultFile:
         try:
             return json.loads(line)
         except ValueError as error:
-            raise OutputError(f"A line of {self._journal} is damaged. Delete that line and resume.") from error
+            raise OutputError(
+                f"A line of {self._journal} is damaged. Delete that line and resume."
+            ) from error
 
     def _named_records(self) -> Iterator[tuple[str, dict[str, Any]]]:
         seen: set[int] = set()
@@ -158,7 +170,9 @@ class ResultFile:
                     self._path.rmdir()
                 labels.rename(self._path)
         except OSError as error:
-            raise OutputError(f"Cannot write {self._path}: {error.strerror}. Mend that, then resume.") from error
+            raise OutputError(
+                f"Cannot write {self._path}: {error.strerror}. Mend that, then resume."
+            ) from error
 
 
 def _objects(record: dict[str, Any]) -> Iterator[tuple[int, list[float], float]]:
@@ -178,4 +192,6 @@ def _job_id(detector: Detector, options: dict[str, Any]) -> str:
     weights = weights_of(detector.path)
     selection = Selection(**{name: value for name, value in options.items() if name != "tile"})
     model = (weights.is_file() and sha256_of(weights), detector.spec.to_json(), detector.runtime.precision)
-    return hashlib.sha256(repr((model, detector.size, asdict(selection), options.get("tile"))).encode()).hexdigest()[:8]
+    return hashlib.sha256(
+        repr((model, detector.size, asdict(selection), options.get("tile"))).encode()
+    ).hexdigest()[:8]

@@ -23,7 +23,9 @@ _GROWTH = 4  # an object too large for the overlap is still large enough in a ti
 _EDGE_SHARE = 0.005
 
 
-def detect_function(detector: Detector, tile: int | None = None, **options: Any) -> Callable[[Any], Detections]:
+def detect_function(
+    detector: Detector, tile: int | None = None, **options: Any
+) -> Callable[[Any], Detections]:
     """`detect`, or `detect_tiled` if `tile` is given, with options that have been checked."""
     selection = Selection(**options)
     selection.class_ids(detector.spec.names)
@@ -61,7 +63,9 @@ def detect_tiled(
         parts.append(replace(found, xyxy=boxes, landmarks=landmarks)[~(touches & is_cut).any(axis=1)])
 
     columns = ("xyxy", "confidence", "class_id", *(["landmarks"] if detector.spec.landmarks else []))
-    merged = replace(parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns})
+    merged = replace(
+        parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+    )
     groups = None if selection.agnostic else merged.class_id
     return merged[suppress(merged.xyxy, merged.confidence, groups, selection.iou, selection.max_detections)]
 

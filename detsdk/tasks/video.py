@@ -19,7 +19,9 @@ from detsdk.errors import ImageError
 from detsdk.files import PathLike
 from detsdk.tasks.tiling import detect_function
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".flv", ".wmv"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".flv", ".wmv"}
+)
 _EXACTLY_COUNTED = (".mp4", ".m4v", ".mov", ".avi")  # other containers only estimate their length
 _WHOLE_ENOUGH = 0.9  # edit lists hide a few frames of a whole file
 _FRAMES_AHEAD = 4
@@ -84,7 +86,9 @@ class VideoSource:
             yield frame
         exact = self._is_file and Path(self.name).suffix.lower() in _EXACTLY_COUNTED
         if not self._closing and self._read <= (_WHOLE_ENOUGH * self.length if exact and self.length else 0):
-            raise ImageError(f"{self.name} is truncated or damaged: it ends after {self._read} frames. Copy it again.")
+            raise ImageError(
+                f"{self.name} is truncated or damaged: it ends after {self._read} frames. Copy it again."
+            )
 
     def close(self) -> None:
         with self._changed:
@@ -103,7 +107,11 @@ class VideoSource:
         try:
             while not self._closing and (frame := self._capture.read())[0]:
                 started = started or time.monotonic()
-                seconds = time.monotonic() - started if self.live else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                seconds = (
+                    time.monotonic() - started
+                    if self.live
+                    else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                )
                 with self._changed:
                     self._changed.wait_for(lambda: len(self._frames) < _FRAMES_AHEAD or self._closing)
                     self._frames.append((self._read, seconds, frame[1]))
@@ -141,7 +149,10 @@ def _open(source: PathLike | int, name: str) -> cv2.VideoCapture:
         settings = [item for limit in limits for item in (limit, _TIMEOUT_MILLISECONDS)]
         capture, remedy = cv2.VideoCapture(str(source), cv2.CAP_FFMPEG, settings), "Check the address."
     elif Path(source).is_file():
-        capture, remedy = cv2.VideoCapture(opencv_name(Path(source))), "It is truncated, damaged or not a video."
+        capture, remedy = (
+            cv2.VideoCapture(opencv_name(Path(source))),
+            "It is truncated, damaged or not a video.",
+        )
     else:
         raise ImageError(f"{name} does not exist. Give the path of a video.")
     if not capture.isOpened():

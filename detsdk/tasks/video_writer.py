@@ -4,7 +4,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import cv2
 
@@ -21,10 +21,10 @@ class VideoWriter:
 
     def __init__(self, path: PathLike, fps: float) -> None:
         self._path, self._fps = Path(path), fps
-        self._pending: deque[Future[None]] = deque()
+        self._pending: deque[Future[Any]] = deque()
         self._cleanup = ExitStack()
         self._thread = ThreadPoolExecutor(1)
-        self._writer: cv2.VideoWriter | None = None
+        self._writer: Any = None
 
     def write(self, image: Array) -> None:
         """The caller must leave `image` alone afterwards."""
@@ -47,9 +47,13 @@ class VideoWriter:
     def _open(self) -> cv2.VideoWriter:
         with ExitStack() as opening:
             name = opencv_name(opening.enter_context(replacing(self._path)))
-            writer = cv2.VideoWriter(name, cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), self._fps, self._size)
+            writer = cv2.VideoWriter(
+                name, cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), self._fps, self._size
+            )
             if not writer.isOpened():
-                raise OutputError(f"Cannot write the video {self._path}. Use a writable folder and .mp4 or .avi.")
+                raise OutputError(
+                    f"Cannot write the video {self._path}. Use a writable folder and .mp4 or .avi."
+                )
             opening.callback(writer.release)
             self._cleanup = opening.pop_all()
         return writer

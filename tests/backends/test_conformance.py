@@ -84,7 +84,13 @@ def test_a_view_is_read_by_its_strides_and_left_alone(detector):
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((1, 64, 64, 3), "f"), ((1, 1, 64, 64), "f"), ((3, 64, 64), "f"), ((1, 3, 0, 64), "f"), ((1, 3, 64, 64), "B")],
+    [
+        ((1, 64, 64, 3), "f"),
+        ((1, 1, 64, 64), "f"),
+        ((3, 64, 64), "f"),
+        ((1, 3, 0, 64), "f"),
+        ((1, 3, 64, 64), "B"),
+    ],
 )
 def test_a_wrong_tensor_is_an_error(detector, shape, dtype):
     with pytest.raises(InferenceError, match="takes"):

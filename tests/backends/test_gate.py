@@ -22,7 +22,9 @@ def wide(starter, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize(("target", "precision"), [("onnx", "fp32"), ("onnx", "fp16"), ("ncnn", "fp32"), ("ncnn", "fp16")])
+@pytest.mark.parametrize(
+    ("target", "precision"), [("onnx", "fp32"), ("onnx", "fp16"), ("ncnn", "fp32"), ("ncnn", "fp16")]
+)
 @pytest.mark.parametrize("confidence", [0, 0.001, 0.25, 1])
 def test_it_finds_what_the_whole_head_finds(exported, wide, astronaut, target, precision, confidence):
     detector = Detector.from_file(exported(wide, target, precision=precision), threads=1, size=320)
@@ -31,14 +33,18 @@ def test_it_finds_what_the_whole_head_finds(exported, wide, astronaut, target, p
     assert all(isinstance(head, Cells) for head in gated)
     assert (sum(len(head.places) for head in gated) == 40 * 28 + 20 * 14 + 10 * 7) == (confidence == 0)
     selection = Selection(confidence, max_detections=20, multi_label=True)
-    found, expected = (detector.postprocess(heads, letterbox, selection) for heads in (gated, detector.forward(tensor)))
+    found, expected = (
+        detector.postprocess(heads, letterbox, selection) for heads in (gated, detector.forward(tensor))
+    )
     assert bool(len(expected)) == (confidence < 1)
     assert_same(found, expected, pixels=0.01, score=1e-4, threshold=confidence)
 
 
 def test_a_head_that_does_not_end_in_its_convolution_runs_whole(starter, tmp_path, astronaut):
     editor = Editor(starter).edit_heads(with_30_classes)
-    path = editor.save(tmp_path / "m.onnx", [editor.op("Mul", head, np.float32(1.01)) for head in editor.heads])
+    path = editor.save(
+        tmp_path / "m.onnx", [editor.op("Mul", head, np.float32(1.01)) for head in editor.heads]
+    )
     detector = Detector.from_file(path, anchors=FACE_ANCHORS, landmarks=5, threads=1)
     assert not isinstance(detector.forward(detector.preprocess(astronaut)[0], 0.25)[0], Cells)
     assert len(detector.detect(astronaut))

@@ -4,14 +4,31 @@ import pytest
 from detsdk import Detector, export_model
 from detsdk.errors import UnsupportedModelError
 from tests.checkpoint.writer import (
-    ACTIVATIONS, activation, block, conv, conv2d, conv_transpose, module, network, norm, pool, save, sequential,
-)  # fmt: skip
+    ACTIVATIONS,
+    activation,
+    block,
+    conv,
+    conv2d,
+    conv_transpose,
+    module,
+    network,
+    norm,
+    pool,
+    save,
+    sequential,
+)
 
 join = np.concatenate
 
 
 def bottleneck(add):
-    return block("Bottleneck", lambda x, cv1, cv2: add * x + cv2(cv1(x)), {"add": add}, cv1=conv(4, 4), cv2=conv(4, 4, 3))
+    return block(
+        "Bottleneck",
+        lambda x, cv1, cv2: add * x + cv2(cv1(x)),
+        {"add": add},
+        cv1=conv(4, 4),
+        cv2=conv(4, 4, 3),
+    )
 
 
 def shuffled(x):
@@ -25,9 +42,12 @@ def depthwise(stride):
 def spp():
     pools = [pool(size, 1, size // 2) for size in (3, 5, 7)]
     return block(
-        "SPP", lambda x, cv1, m, cv2: cv2(join([cv1(x), *(item.run(cv1(x)) for item in pools)])),
-        cv1=conv(8, 4), m=sequential(*pools), cv2=conv(16, 8),
-    )  # fmt: skip
+        "SPP",
+        lambda x, cv1, m, cv2: cv2(join([cv1(x), *(item.run(cv1(x)) for item in pools)])),
+        cv1=conv(8, 4),
+        m=sequential(*pools),
+        cv2=conv(16, 8),
+    )
 
 
 # Each takes and gives eight channels.
@@ -35,46 +55,79 @@ BLOCKS = {
     **{kind: conv(8, 8, 3, act=kind) for kind in ACTIVATIONS},
     "DWConv": conv(8, 8, 3, 2, 8, kind="DWConv"),
     "Focus": block(
-        "Focus", lambda x, conv: conv(join([x[:, ::2, ::2], x[:, 1::2, ::2], x[:, ::2, 1::2], x[:, 1::2, 1::2]])),
+        "Focus",
+        lambda x, conv: conv(join([x[:, ::2, ::2], x[:, 1::2, ::2], x[:, ::2, 1::2], x[:, 1::2, 1::2]])),
         conv=conv(32, 8, 3),
     ),
     "C3": block(
-        "C3", lambda x, cv1, cv2, cv3, m: cv3(join([m(cv1(x)), cv2(x)])),
-        cv1=conv(8, 4), cv2=conv(8, 4), cv3=conv(8, 8), m=sequential(bottleneck(True), bottleneck(False)),
+        "C3",
+        lambda x, cv1, cv2, cv3, m: cv3(join([m(cv1(x)), cv2(x)])),
+        cv1=conv(8, 4),
+        cv2=conv(8, 4),
+        cv3=conv(8, 8),
+        m=sequential(bottleneck(True), bottleneck(False)),
     ),
     "BottleneckCSP": block(
-        "BottleneckCSP", lambda x, cv1, cv2, cv3, cv4, bn, act, m: cv4(act(bn(join([cv3(m(cv1(x))), cv2(x)])))),
-        cv1=conv(8, 4), cv2=conv2d(8, 4), cv3=conv2d(4, 4), cv4=conv(8, 8), bn=norm(8), act=activation("LeakyReLU"),
+        "BottleneckCSP",
+        lambda x, cv1, cv2, cv3, cv4, bn, act, m: cv4(act(bn(join([cv3(m(cv1(x))), cv2(x)])))),
+        cv1=conv(8, 4),
+        cv2=conv2d(8, 4),
+        cv3=conv2d(4, 4),
+        cv4=conv(8, 8),
+        bn=norm(8),
+        act=activation("LeakyReLU"),
         m=sequential(bottleneck(True)),
     ),
     "SPP": spp(),
     "SPPF": block(
-        "SPPF", lambda x, cv1, cv2, m: cv2(join([y := cv1(x), m(y), m(m(y)), m(m(m(y)))])),
-        cv1=conv(8, 4), cv2=conv(16, 8), m=pool(5, 1, 2),
+        "SPPF",
+        lambda x, cv1, cv2, m: cv2(join([y := cv1(x), m(y), m(m(y)), m(m(m(y)))])),
+        cv1=conv(8, 4),
+        cv2=conv(16, 8),
+        m=pool(5, 1, 2),
     ),
     "Upsample": module("Upsample", lambda x: x.repeat(2, 1).repeat(2, 2), mode="nearest", scale_factor=2.0),
     "ConvTranspose": sequential(conv_transpose(8, 8), norm(8)),
     "StemBlock": block(
-        "StemBlock", lambda x, stem_1, stem_2a, stem_2b, stem_2p, stem_3: stem_3(join([stem_2b(stem_2a(y := stem_1(x))), stem_2p(y)])),
-        stem_1=conv(8, 8, 3), stem_2a=conv(8, 4), stem_2b=conv(4, 8, 3, 2), stem_2p=pool(2, 2), stem_3=conv(16, 8),
+        "StemBlock",
+        lambda x, stem_1, stem_2a, stem_2b, stem_2p, stem_3: stem_3(
+            join([stem_2b(stem_2a(y := stem_1(x))), stem_2p(y)])
+        ),
+        stem_1=conv(8, 8, 3),
+        stem_2a=conv(8, 4),
+        stem_2b=conv(4, 8, 3, 2),
+        stem_2p=pool(2, 2),
+        stem_3=conv(16, 8),
     ),
     "ShuffleV2Block": block(
-        "ShuffleV2Block", lambda x, branch2: shuffled(join([x[:4], branch2(x[4:])])), {"stride": 1}, branch2=conv(4, 4, 3)
+        "ShuffleV2Block",
+        lambda x, branch2: shuffled(join([x[:4], branch2(x[4:])])),
+        {"stride": 1},
+        branch2=conv(4, 4, 3),
     ),
     "ShuffleV2Block, stride 2": block(
-        "ShuffleV2Block", lambda x, branch1, branch2: shuffled(join([branch1(x), branch2(x)])), {"stride": 2},
-        branch1=conv(8, 4, 3, 2), branch2=conv(8, 4, 3, 2),
+        "ShuffleV2Block",
+        lambda x, branch1, branch2: shuffled(join([branch1(x), branch2(x)])),
+        {"stride": 2},
+        branch1=conv(8, 4, 3, 2),
+        branch2=conv(8, 4, 3, 2),
     ),
     "BlazeBlock": block(
-        "BlazeBlock", lambda x, branch1, relu: relu(branch1(x) + x), {"use_pool": False},
-        branch1=sequential(*depthwise(1)), relu=activation(),
-    ),
-    "DoubleBlazeBlock": block(
-        "DoubleBlazeBlock", lambda x, branch1, shortcut, relu: relu(branch1(x) + shortcut(x)), {"use_pool": True},
-        branch1=sequential(*depthwise(2), activation(), *depthwise(1)), shortcut=sequential(pool(2, 2), conv2d(8, 8), norm(8)),
+        "BlazeBlock",
+        lambda x, branch1, relu: relu(branch1(x) + x),
+        {"use_pool": False},
+        branch1=sequential(*depthwise(1)),
         relu=activation(),
     ),
-}  # fmt: skip
+    "DoubleBlazeBlock": block(
+        "DoubleBlazeBlock",
+        lambda x, branch1, shortcut, relu: relu(branch1(x) + shortcut(x)),
+        {"use_pool": True},
+        branch1=sequential(*depthwise(2), activation(), *depthwise(1)),
+        shortcut=sequential(pool(2, 2), conv2d(8, 8), norm(8)),
+        relu=activation(),
+    ),
+}
 
 
 def stem():
@@ -96,7 +149,9 @@ def test_a_block_computes_its_formula(tmp_path, name):
 
 
 def test_four_levels_with_landmarks_and_anchors_in_cells(tmp_path):
-    model = network([*stem(), *(conv(8, 8, 3, 2) for _ in range(3))], dict.fromkeys((2, 3, 4, 5), 8), ["猫"], 4)
+    model = network(
+        [*stem(), *(conv(8, 8, 3, 2) for _ in range(3))], dict.fromkeys((2, 3, 4, 5), 8), ["猫"], 4
+    )
     spec = assert_heads_match(save(tmp_path / "best.pt", {"model": model}), model).spec
     assert (spec.strides, spec.landmarks, spec.names) == ((8, 16, 32, 64), 4, ("猫",))
     assert spec.anchors[3] == ((80, 160), (192, 128))

@@ -21,7 +21,10 @@ def tiny(name="a"):
 def test_the_averaged_weights_win_and_a_training_runs_extras_do_no_harm(tmp_path):
     extras = {
         "best_fitness": np.float64(0.5),
-        "opt": {"save_dir": PurePosixPath("runs/exp"), "data": Call("pathlib.WindowsPath", ("C:\\", "d.yaml"))},
+        "opt": {
+            "save_dir": PurePosixPath("runs/exp"),
+            "data": Call("pathlib.WindowsPath", ("C:\\", "d.yaml")),
+        },
         "optimizer": {"state": {0: {"momentum_buffer": np.ones(3)}}, "where": PureWindowsPath("C:/x")},
     }
     path = save(tmp_path / "LAST.PT", {"model": tiny("raw"), "ema": tiny("averaged"), **extras})
@@ -29,7 +32,9 @@ def test_the_averaged_weights_win_and_a_training_runs_extras_do_no_harm(tmp_path
     assert Detector.from_file(save(path, {"model": tiny("raw"), "ema": None})).spec.names == ("raw",)
 
 
-@pytest.mark.parametrize("function", ["os.mkdir", "posix.mkdir", "builtins.open", "torch.storage._load_from_bytes"])
+@pytest.mark.parametrize(
+    "function", ["os.mkdir", "posix.mkdir", "builtins.open", "torch.storage._load_from_bytes"]
+)
 def test_a_pickle_that_calls_a_function_is_refused_with_nothing_run(tmp_path, function):
     path = save(tmp_path / "best.pt", {"model": tiny(), "note": Call(function, (str(tmp_path / "ran"),))})
     with pytest.raises(ModelFileError, match=f"unsafe.*{function}"):
@@ -57,7 +62,10 @@ def test_a_tensor_that_claims_an_absurd_size_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("root", "remedy"),
-    [({"weight": np.ones(3)}, "best.pt"), ({"model": Stored("ultralytics.nn.tasks.DetectionModel", {})}, "yolo export")],
+    [
+        ({"weight": np.ones(3)}, "best.pt"),
+        ({"model": Stored("ultralytics.nn.tasks.DetectionModel", {})}, "yolo export"),
+    ],
 )
 def test_another_kind_of_checkpoint_gets_its_remedy(tmp_path, root, remedy):
     with pytest.raises(UnsupportedModelError, match=remedy):

@@ -44,17 +44,31 @@ def save(path, root):
     def code(item):
         if isinstance(item, np.ndarray):
             storages.append(item.astype("<f4").tobytes())
-            reference = pickle.MARK + code("storage") + named("torch.FloatStorage") + code(str(len(storages) - 1))
+            reference = (
+                pickle.MARK + code("storage") + named("torch.FloatStorage") + code(str(len(storages) - 1))
+            )
             reference += code("cpu") + code(item.size) + pickle.TUPLE + pickle.BINPERSID
             steps = tuple(step // 4 for step in np.empty(item.shape, "f").strides)
             rest = b"".join(map(code, (0, item.shape, steps, False)))
-            return named("torch._utils._rebuild_tensor_v2") + pickle.MARK + reference + rest + pickle.TUPLE + pickle.REDUCE
+            return (
+                named("torch._utils._rebuild_tensor_v2")
+                + pickle.MARK
+                + reference
+                + rest
+                + pickle.TUPLE
+                + pickle.REDUCE
+            )
         if isinstance(item, Call):
             return named(item.name) + code(item.arguments) + pickle.REDUCE
         if isinstance(item, Stored):
             return named(item.name) + pickle.EMPTY_TUPLE + pickle.NEWOBJ + code(item.state) + pickle.BUILD
         if isinstance(item, dict):
-            return pickle.EMPTY_DICT + pickle.MARK + b"".join(code(x) for pair in item.items() for x in pair) + pickle.SETITEMS
+            return (
+                pickle.EMPTY_DICT
+                + pickle.MARK
+                + b"".join(code(x) for pair in item.items() for x in pair)
+                + pickle.SETITEMS
+            )
         if isinstance(item, tuple):
             return pickle.MARK + b"".join(map(code, item)) + pickle.TUPLE
         if isinstance(item, list):
@@ -79,12 +93,19 @@ def windows(x, kernel, stride, padding, fill):
 
 def conv2d(inputs, outputs, kernel=1, stride=1, groups=1, padding=None):
     padding = kernel // 2 if padding is None else padding
-    weight = random.normal(0, (groups / inputs) ** 0.5 / kernel * 1.4, (outputs, inputs // groups, kernel, kernel))
+    weight = random.normal(
+        0, (groups / inputs) ** 0.5 / kernel * 1.4, (outputs, inputs // groups, kernel, kernel)
+    )
     bias = random.normal(0, 0.3, outputs)
 
     def run(x):
-        parts = zip(np.split(windows(x, kernel, stride, padding, 0), groups), np.split(weight, groups), strict=True)
-        return np.concatenate([np.einsum("chwij,ocij->ohw", *part, optimize=True) for part in parts]) + bias[:, None, None]
+        parts = zip(
+            np.split(windows(x, kernel, stride, padding, 0), groups), np.split(weight, groups), strict=True
+        )
+        return (
+            np.concatenate([np.einsum("chwij,ocij->ohw", *part, optimize=True) for part in parts])
+            + bias[:, None, None]
+        )
 
     settings = {"stride": (stride,) * 2, "padding": (padding,) * 2, "dilation": (1, 1), "groups": groups}
     return module("Conv2d", run, tensors={"weight": weight, "bias": bias}, **settings)
@@ -94,21 +115,45 @@ def conv_transpose(inputs, outputs):
     weight, bias = random.normal(0, inputs**-0.5, (inputs, outputs, 2, 2)), random.normal(0, 0.3, outputs)
 
     def run(x):
-        return np.einsum("chw,coij->ohiwj", x, weight).reshape(outputs, 2 * x.shape[1], -1) + bias[:, None, None]
+        return (
+            np.einsum("chw,coij->ohiwj", x, weight).reshape(outputs, 2 * x.shape[1], -1) + bias[:, None, None]
+        )
 
-    settings = {"stride": (2, 2), "padding": (0, 0), "output_padding": (0, 0), "dilation": (1, 1), "groups": 1}
+    settings = {
+        "stride": (2, 2),
+        "padding": (0, 0),
+        "output_padding": (0, 0),
+        "dilation": (1, 1),
+        "groups": 1,
+    }
     return module("ConvTranspose2d", run, tensors={"weight": weight, "bias": bias}, **settings)
 
 
 def norm(channels):
-    weight, variance, bias, mean = *random.uniform(0.5, 1.5, (2, channels)), *random.normal(0, 0.3, (2, channels))
+    weight, variance, bias, mean = (
+        *random.uniform(0.5, 1.5, (2, channels)),
+        *random.normal(0, 0.3, (2, channels)),
+    )
     tensors = {"weight": weight, "bias": bias, "running_mean": mean, "running_var": variance}
-    return module("BatchNorm2d", lambda x: ((x.T - mean) / np.sqrt(variance + 0.1) * weight + bias).T, tensors=tensors, eps=0.1)
+    return module(
+        "BatchNorm2d",
+        lambda x: ((x.T - mean) / np.sqrt(variance + 0.1) * weight + bias).T,
+        tensors=tensors,
+        eps=0.1,
+    )
 
 
 def pool(kernel, stride=1, padding=0):
-    settings = {"kernel_size": kernel, "stride": stride, "padding": padding, "dilation": 1, "ceil_mode": False}
-    return module("MaxPool2d", lambda x: windows(x, kernel, stride, padding, -np.inf).max(axis=(3, 4)), **settings)
+    settings = {
+        "kernel_size": kernel,
+        "stride": stride,
+        "padding": padding,
+        "dilation": 1,
+        "ceil_mode": False,
+    }
+    return module(
+        "MaxPool2d", lambda x: windows(x, kernel, stride, padding, -np.inf).max(axis=(3, 4)), **settings
+    )
 
 
 ACTIVATIONS = {
@@ -140,14 +185,24 @@ def conv(inputs, outputs, kernel=1, stride=1, groups=1, padding=None, act="SiLU"
 
 def block(kind, formula, settings=None, **children):
     """`formula(x, **runs)` gets each child's `run` under its name."""
-    return module(kind, lambda x: formula(x, **{name: c.run for name, c in children.items()}), children, **settings or {})
+    return module(
+        kind,
+        lambda x: formula(x, **{name: c.run for name, c in children.items()}),
+        children,
+        **settings or {},
+    )
 
 
 def network(layers, taps, names=("a", "b"), landmarks=0, anchors=((1.25, 2.5), (3, 2))):
     """`layers` is a chain. `taps` maps the index of each layer that feeds a head to its channels."""
     heads = [conv2d(channels, len(anchors) * (5 + 2 * landmarks + len(names))) for channels in taps.values()]
     detect = module(
-        "Detect", None, {"m": sequential(*heads)}, {"anchors": np.array([anchors] * len(taps))}, nc=len(names), f=list(taps)
+        "Detect",
+        None,
+        {"m": sequential(*heads)},
+        {"anchors": np.array([anchors] * len(taps))},
+        nc=len(names),
+        f=list(taps),
     )
 
     def run(x):

@@ -43,14 +43,24 @@ def test_one_unreadable_image_does_not_stop_the_rest(photos, face_detector, astr
 
 
 def test_pictures_and_crops_of_equal_names_stay_apart(photos, tmp_path):
-    done = run("detect", "face-starter", photos, "--save", tmp_path / "out", "--crops", tmp_path / "faces", *QUICK)
+    done = run(
+        "detect", "face-starter", photos, "--save", tmp_path / "out", "--crops", tmp_path / "faces", *QUICK
+    )
     assert done.stdout.count("CLASS") == 3
     for name in ("a/photo.png", "b/photo.png", "照片.JPG"):
         assert (load_image(tmp_path / "out" / name) != load_image(photos / name)).any()
         assert load_image(tmp_path / "faces" / f"{name}.face0.png").shape == (112, 112, 3)
 
 
-@pytest.mark.parametrize(("source", "option", "output"), [(".", "--save", "."), (".", "--save", "a"), ("a/photo.png", "--save", "a"), ("a", "--output", "a/photo.png")])
+@pytest.mark.parametrize(
+    ("source", "option", "output"),
+    [
+        (".", "--save", "."),
+        (".", "--save", "a"),
+        ("a/photo.png", "--save", "a"),
+        ("a", "--output", "a/photo.png"),
+    ],
+)
 def test_no_output_overwrites_an_input(photos, source, option, output):
     before = (photos / "a/photo.png").read_bytes()
     run("detect", "face-starter", photos / source, option, photos / output, *QUICK, status=1)
@@ -59,7 +69,14 @@ def test_no_output_overwrites_an_input(photos, source, option, output):
 
 def test_a_second_run_does_not_detect_on_its_own_pictures(photos):
     for _ in range(2):
-        assert len(run("detect", "face-starter", photos, "--save", photos / "out", "--json", *QUICK).stdout.splitlines()) == 3
+        assert (
+            len(
+                run(
+                    "detect", "face-starter", photos, "--save", photos / "out", "--json", *QUICK
+                ).stdout.splitlines()
+            )
+            == 3
+        )
 
 
 def test_a_video_is_blurred_and_plays(clip, tmp_path):
@@ -67,7 +84,9 @@ def test_a_video_is_blurred_and_plays(clip, tmp_path):
     assert [json.loads(line)["frame"] for line in done.stdout.splitlines()] == list(range(40))
     assert frames_in(tmp_path / clip.name) == 40
     left, top, right, bottom = map(int, json.loads(done.stdout.splitlines()[0])["xyxy"][0])
-    faces = [cv2.VideoCapture(str(path)).read()[1][top:bottom, left:right] for path in (clip, tmp_path / clip.name)]
+    faces = [
+        cv2.VideoCapture(str(path)).read()[1][top:bottom, left:right] for path in (clip, tmp_path / clip.name)
+    ]
     sharp, blurred = (cv2.Laplacian(face, cv2.CV_32F).std() for face in faces)
     assert blurred < sharp / 4
 
@@ -75,7 +94,18 @@ def test_a_video_is_blurred_and_plays(clip, tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process there")
 def test_ctrl_c_leaves_valid_lines_and_a_playable_video(clip, tmp_path):
     source = shutil.copy(clip, tmp_path / "clip.mkv")
-    command = ["detect", "face-starter", source, "--save", tmp_path / "out", "--json", "--size", "1920", "--threads", "1"]
+    command = [
+        "detect",
+        "face-starter",
+        source,
+        "--save",
+        tmp_path / "out",
+        "--json",
+        "--size",
+        "1920",
+        "--threads",
+        "1",
+    ]
     with subprocess.Popen([sys.executable, "-m", "detsdk", *command], stdout=subprocess.PIPE) as process:
         lines = [process.stdout.readline() for _ in range(3)]
         process.send_signal(signal.SIGINT)
@@ -86,10 +116,16 @@ def test_ctrl_c_leaves_valid_lines_and_a_playable_video(clip, tmp_path):
 
 
 def test_export_inspect_and_verify_print_one_json_object(tmp_path):
-    report = json.loads(run("export", "face-starter", "--to", "mnn", "--out", tmp_path, "--size", "320x192", "--json").stdout)
+    report = json.loads(
+        run("export", "face-starter", "--to", "mnn", "--out", tmp_path, "--size", "320x192", "--json").stdout
+    )
     assert report["verification"]["passed"]
     facts = json.loads(run("inspect", tmp_path, "--json").stdout)
-    assert (facts["path"], facts["size"], facts["sources"]["anchors"]) == (report["path"], [320, 192], "spec inside the model")
+    assert (facts["path"], facts["size"], facts["sources"]["anchors"]) == (
+        report["path"],
+        [320, 192],
+        "spec inside the model",
+    )
     for others in ([], ["face-starter"]):
         assert json.loads(run("verify", report["path"], *others, "--json", "--threads", 1).stdout)["passed"]
     assert "23x29 43x55 73x105" in run("inspect", tmp_path).stdout
@@ -103,8 +139,14 @@ def test_a_mismatch_sets_the_exit_status(exported, starter):
 def test_eval_prints_its_protocol(photos, tmp_path):
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels/photo.txt").write_text("0 0.435 0.23 0.18 0.22")
-    report = json.loads(run("eval", "face-starter", "--coco", photos / "a", "--labels", tmp_path / "labels", "--json").stdout)
-    assert (report["map50"], report["protocol"]["canvas"], report["protocol"]["confidence"]) == (100, "640x640", 0.001)
+    report = json.loads(
+        run("eval", "face-starter", "--coco", photos / "a", "--labels", tmp_path / "labels", "--json").stdout
+    )
+    assert (report["map50"], report["protocol"]["canvas"], report["protocol"]["confidence"]) == (
+        100,
+        "640x640",
+        0.001,
+    )
 
 
 def test_an_error_is_one_message_and_names_cannot_drive_the_terminal(photos):

@@ -70,7 +70,9 @@ def stem(graph, padding):
 
 
 def neck(graph, kernel):
-    joined = graph.op("Concat", graph.upsample_nearest(conv(graph, "x", 3, strides=[2, 2]), 2, 2), "x", axis=1)
+    joined = graph.op(
+        "Concat", graph.upsample_nearest(conv(graph, "x", 3, strides=[2, 2]), 2, 2), "x", axis=1
+    )
     return conv(graph, joined, 9, kernel=kernel)
 
 

@@ -61,11 +61,20 @@ def test_int8_keeps_the_faces_and_reports_its_speed(starter, tmp_path, face_dete
     options = {"precision": "int8", "layout": layout, "size": 320}
     result = export_model(starter, "onnx", tmp_path / "out", calibration=tmp_path / "calibration", **options)
     report = result.to_dict()
-    assert report["verification"]["matched"] and report["speed"].keys() == {"milliseconds", "fp32_milliseconds"}
+    assert report["verification"]["matched"] and report["speed"].keys() == {
+        "milliseconds",
+        "fp32_milliseconds",
+    }
     assert result.path.stat().st_size < 0.4 * starter.stat().st_size
     onnx.checker.check_model(result.path)
-    found, expected = Detector.from_file(result.path).detect(astronaut), face_detector.with_size(320).detect(astronaut)
-    assert abs(found.xyxy[0] - expected.xyxy[0]).max() < 8 and abs(found.confidence[0] - expected.confidence[0]) < 0.1
+    found, expected = (
+        Detector.from_file(result.path).detect(astronaut),
+        face_detector.with_size(320).detect(astronaut),
+    )
+    assert (
+        abs(found.xyxy[0] - expected.xyxy[0]).max() < 8
+        and abs(found.confidence[0] - expected.confidence[0]) < 0.1
+    )
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,15 @@ def test_the_picture_behind_stored_checks_never_changes():
 
 def test_two_models_are_compared_on_one_canvas(exported, starter, tmp_path, astronaut):
     save_image(tmp_path / "wide.png", astronaut[:288])
-    agreement = verify(exported(starter, "ncnn"), exported(starter, "mnn", size=(320, 320)), images=tmp_path, threads=1)
-    assert agreement.passed and agreement.matched and agreement.box_error < 0.01 and not agreement.generated_images
+    agreement = verify(
+        exported(starter, "ncnn"), exported(starter, "mnn", size=(320, 320)), images=tmp_path, threads=1
+    )
+    assert (
+        agreement.passed
+        and agreement.matched
+        and agreement.box_error < 0.01
+        and not agreement.generated_images
+    )
 
 
 def test_a_wrong_anchor_fails_the_comparison(starter):

@@ -31,10 +31,14 @@ FLOAT32, FLOAT16 = (0.5, 0.005), (1.5, 0.02)
     ],
 )
 def test_it_matches_upstream(corpus, file, reference, tolerance):
-    assert_matches_reference(Detector.from_file(corpus / "models" / file, threads=1), corpus, reference, *tolerance)
+    assert_matches_reference(
+        Detector.from_file(corpus / "models" / file, threads=1), corpus, reference, *tolerance
+    )
 
 
-@pytest.mark.parametrize("file", ["ncnn/yolov5-lite.param", "mnn/v5lite-s.mnn", "other-families/yolov8n-int8.onnx"])
+@pytest.mark.parametrize(
+    "file", ["ncnn/yolov5-lite.param", "mnn/v5lite-s.mnn", "other-families/yolov8n-int8.onnx"]
+)
 def test_its_boxes_lie_on_the_labelled_objects(corpus, file):
     detector = Detector.from_file(corpus / "models" / file, threads=1)
     labels = json.loads((corpus / "coco/instances.json").read_text())
@@ -42,7 +46,11 @@ def test_its_boxes_lie_on_the_labelled_objects(corpus, file):
     for image in labels["images"][:25]:
         for found in detector.detect(corpus / "coco/images" / image["file_name"], confidence=0.5):
             wanted = (image["id"], COCO_CATEGORY_IDS[found.class_id[0]])
-            boxes = [item["bbox"] for item in labels["annotations"] if (item["image_id"], item["category_id"]) == wanted]
+            boxes = [
+                item["bbox"]
+                for item in labels["annotations"]
+                if (item["image_id"], item["category_id"]) == wanted
+            ]
             boxes = np.float32(boxes).reshape(-1, 4)
             boxes[:, 2:] += boxes[:, :2]
             overlaps.append(box_iou(found.xyxy, boxes).max(initial=0))
@@ -57,7 +65,11 @@ def test_a_float16_graph_matches_upstream(corpus):
 
 def test_rows_that_only_look_decoded_get_their_anchors(corpus):
     spec = Detector.from_file(corpus / "models/onnx/mask-undecoded-rows.onnx", threads=1).spec
-    assert (spec.layout, spec.activation, spec.anchors[0]) == ("stacked", "sigmoid", ((10, 13), (16, 30), (33, 23)))
+    assert (spec.layout, spec.activation, spec.anchors[0]) == (
+        "stacked",
+        "sigmoid",
+        ((10, 13), (16, 30), (33, 23)),
+    )
 
 
 def test_blazeface_finds_the_faces_that_upstream_finds(corpus):
@@ -65,7 +77,9 @@ def test_blazeface_finds_the_faces_that_upstream_finds(corpus):
     overlaps = []
     for image, expected in json.loads((corpus / "reference/yolov5n-0.5.json").read_text()).items():
         found = detector.detect(corpus / image, confidence=0.5)
-        overlaps += box_iou(found.xyxy, np.float32(expected["xyxy"]).reshape(-1, 4)).max(axis=1, initial=0).tolist()
+        overlaps += (
+            box_iou(found.xyxy, np.float32(expected["xyxy"]).reshape(-1, 4)).max(axis=1, initial=0).tolist()
+        )
     assert len(overlaps) >= 10 and np.median(overlaps) > 0.6
 
 

@@ -95,7 +95,9 @@ def test_a_model_with_anchors_of_its_own_is_refused(starter, tmp_path, shifts):
 
 def test_a_classifier_is_of_another_family(starter, tmp_path):
     editor = Editor(starter)
-    path = editor.save(tmp_path / "m.onnx", [editor.op("Flatten", editor.op("GlobalAveragePool", editor.heads[0]))])
+    path = editor.save(
+        tmp_path / "m.onnx", [editor.op("Flatten", editor.op("GlobalAveragePool", editor.heads[0]))]
+    )
     with pytest.raises(UnsupportedModelError, match="unsupported family"):
         Detector.from_file(path, threads=1)
 

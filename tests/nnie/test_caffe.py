@@ -131,7 +131,7 @@ def test_files_as_people_save_them(stock, tmp_path):
 @pytest.mark.parametrize(
     ("text", "failure", "words"),
     [
-        (layer("odd", "Swish", "data"), UnsupportedModelError, "'odd' is a Swish"),
+        (layer("odd", "Swish", "data"), UnsupportedModelError, "'odd' is of type Swish"),
         (layer("odd", "ReLU", "absent"), ModelFileError, "'odd'.*reads 'absent'"),
         (layer("odd", "ReLU", "data", "relu_param { ceiling: 6 }"), UnsupportedModelError, "ceiling"),
         (layer("odd", "Upsample", "data", "upsample_param { scale: 1e5 }"), ModelFileError, "no blob can be"),

@@ -24,7 +24,10 @@ def sigmoid(x):
 
 def found_in(cells, canvas=(96, 64), landmarks=0, count=3, layout="planes", activation="logits", **options):
     """`cells` maps (level, anchor, y, x) to a row of logits."""
-    heads = [np.full((2, canvas[1] // s, canvas[0] // s, 5 + 2 * landmarks + count), -20, np.float32) for s in STRIDES]
+    heads = [
+        np.full((2, canvas[1] // s, canvas[0] // s, 5 + 2 * landmarks + count), -20, np.float32)
+        for s in STRIDES
+    ]
     for (level, *place), row in cells.items():
         heads[level][tuple(place)] = row
     if activation == "sigmoid":
@@ -46,7 +49,9 @@ def found_in(cells, canvas=(96, 64), landmarks=0, count=3, layout="planes", acti
     st.sampled_from([*AXES, "stacked"]), st.sampled_from(["logits", "sigmoid"]), st.sampled_from([(96, 64), (64, 96)]),
     st.integers(0, 1), st.integers(0, 1), st.integers(0, 5), st.lists(st.floats(-2, 2), min_size=14, max_size=14),
 )  # fmt: skip
-def test_a_cell_near_the_bottom_right_decodes_by_the_formula(layout, activation, canvas, level, anchor, points, raw):
+def test_a_cell_near_the_bottom_right_decodes_by_the_formula(
+    layout, activation, canvas, level, anchor, points, raw
+):
     stride, (width, height) = STRIDES[level], ANCHORS[level][anchor]
     x, y = canvas[0] // stride - 1, canvas[1] // stride - 2
     row = [*raw[:4], 3, *raw[4 : 4 + 2 * points], -5, -5, 2]
@@ -54,7 +59,9 @@ def test_a_cell_near_the_bottom_right_decodes_by_the_formula(layout, activation,
 
     centre = np.array([2 * sigmoid(raw[0]) - 0.5 + x, 2 * sigmoid(raw[1]) - 0.5 + y]) * stride
     half = np.array([(2 * sigmoid(raw[2])) ** 2 * width, (2 * sigmoid(raw[3])) ** 2 * height]) / 2
-    np.testing.assert_allclose(found.xyxy, [np.clip([*centre - half, *centre + half], 0, canvas * 2)], atol=1e-3)
+    np.testing.assert_allclose(
+        found.xyxy, [np.clip([*centre - half, *centre + half], 0, canvas * 2)], atol=1e-3
+    )
     assert found.confidence[0] == pytest.approx(sigmoid(3) * sigmoid(2))
     assert found.class_id.tolist() == [2]
     if points:
@@ -92,7 +99,8 @@ def test_options_choose_among_rivals(options, classes):
 
 
 @pytest.mark.parametrize(
-    "options", [{"confidence": 25}, {"iou": float("nan")}, {"max_detections": 0}, {"classes": [3]}, {"classes": "dog"}]
+    "options",
+    [{"confidence": 25}, {"iou": float("nan")}, {"max_detections": 0}, {"classes": [3]}, {"classes": "dog"}],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(DetsdkError, match=next(iter(options))[:5]):
@@ -107,7 +115,9 @@ def test_nothing_found_gives_empty_arrays_of_the_right_shape():
 def test_a_large_float16_box_of_the_last_class_survives():
     table = np.zeros((1, 2, 85), np.float16)
     table[0, :, :5], table[0, :, -1] = [[320, 320, 300, 300, 1], [322, 320, 300, 300, 0.9]], 1
-    spec = ModelSpec(names=("c",) * 80, landmarks=0, strides=(8,), anchors=None, layout="decoded", outputs=("a",))
+    spec = ModelSpec(
+        names=("c",) * 80, landmarks=0, strides=(8,), anchors=None, layout="decoded", outputs=("a",)
+    )
     canvas = (640, 640)
     found = select(decode([table], spec, canvas, 0.25), spec, Letterbox(canvas, canvas, canvas), Selection())
     assert (found.xyxy.tolist(), found.class_id.tolist()) == ([[170, 170, 470, 470]], [79])

@@ -24,7 +24,13 @@ def test_a_rotated_photograph_comes_out_upright_by_every_route(tmp_path, form, o
     stored = np.zeros((40, 100, 3), np.uint8)
     stored[:20, :30] = (255, 0, 0)
     bgr = stored[..., ::-1]
-    upright = {2: bgr[:, ::-1], 3: bgr[::-1, ::-1], 5: bgr.swapaxes(0, 1), 6: np.rot90(bgr, -1), 8: np.rot90(bgr)}
+    upright = {
+        2: bgr[:, ::-1],
+        3: bgr[::-1, ::-1],
+        5: bgr.swapaxes(0, 1),
+        6: np.rot90(bgr, -1),
+        8: np.rot90(bgr),
+    }
     exif = Image.Exif()
     exif[0x0112] = orientation
     data = encoded(Image.fromarray(stored), form, exif=exif)

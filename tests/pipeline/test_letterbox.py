@@ -48,6 +48,8 @@ def test_a_reused_tensor_equals_one_made_the_plain_way(shapes):
         letterbox = Letterbox.fit((width, height), (96, 64), 32)
         across, down = 96 - letterbox.inner[0], 64 - letterbox.inner[1]
         margins = (down // 2, down - down // 2, across // 2, across - across // 2)
-        padded = cv2.copyMakeBorder(cv2.resize(image, letterbox.inner), *margins, cv2.BORDER_CONSTANT, value=(114,) * 3)
+        padded = cv2.copyMakeBorder(
+            cv2.resize(image, letterbox.inner), *margins, cv2.BORDER_CONSTANT, value=(114,) * 3
+        )
         expected = cv2.dnn.blobFromImage(padded, 1 / 255, swapRB=True)
         np.testing.assert_allclose(writer.write(image, letterbox), expected, atol=1e-6)

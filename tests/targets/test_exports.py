@@ -71,7 +71,7 @@ def test_odd_names_stay_text_and_an_earlier_export_is_replaced(target, starter, 
 
 def test_a_missing_operator_is_named_and_leaves_nothing(target, starter, tmp_path):
     model = with_first_node(starter, tmp_path / "odd.onnx", "Abs")
-    with pytest.raises(ExportError, match="the_added_node is a Abs"):
+    with pytest.raises(ExportError, match="the_added_node is of type Abs"):
         export_model(model, target, tmp_path / "out", size=SMALL)
     assert not (tmp_path / "out").exists()
 

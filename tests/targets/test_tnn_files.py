@@ -119,7 +119,7 @@ def test_tnn_is_never_given_two_different_dilations(tmp_path):
 @pytest.mark.parametrize(
     ("layer", "records", "failure", "message"),
     [
-        ("LSTM a 1 1 x y", [], UnsupportedModelError, "is a LSTM"),
+        ("LSTM a 1 1 x y", [], UnsupportedModelError, "is of type LSTM"),
         (f"Quantized{CONVOLUTION}", [], UnsupportedModelError, "QuantizedConvolution"),
         (
             CONVOLUTION,

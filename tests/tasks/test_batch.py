@@ -103,4 +103,6 @@ def test_coco_and_yolo_output_hold_the_boxes(detector, paths, tmp_path):
     np.testing.assert_allclose(entry["bbox"], [left, top, right - left, bottom - top], atol=0.01)
     run_job(tmp_path / "labels", detector, paths, "yolo")
     row = np.loadtxt(tmp_path / "labels/003.txt", ndmin=2)[0] * [1, 268, 256, 268, 256]
-    np.testing.assert_allclose(row, [0, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top], atol=0.01)
+    np.testing.assert_allclose(
+        row, [0, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top], atol=0.01
+    )

@@ -7,7 +7,9 @@ from detsdk.cli import main
 
 
 def test_one_model_is_measured_on_each_runtime(tmp_path):
-    done = CliRunner().invoke(main, ["bench", "face-starter", "--runs", "3", "--size", "320", "--out", tmp_path])
+    done = CliRunner().invoke(
+        main, ["bench", "face-starter", "--runs", "3", "--size", "320", "--out", tmp_path]
+    )
     assert done.exit_code == 0, done.output
     rows = json.loads((tmp_path / "bench.json").read_text())["rows"]
     assert sorted(row["backend"] for row in rows) == ["mnn", "ncnn", "onnxruntime"]

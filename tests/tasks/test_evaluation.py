@@ -56,7 +56,12 @@ def test_yolo_labels_as_people_save_them(detector, images, face, tmp_path, name,
 
 @pytest.mark.parametrize(
     ("row", "cause"),
-    [("0 50 50 20 20", "outside 0 to 1"), ("1 .5 .5 .1 .1", "class 1"), ("0 .5 .5", "3 values"), ("0 0,5 0,5 0,1 0,1", "not numbers")],
+    [
+        ("0 50 50 20 20", "outside 0 to 1"),
+        ("1 .5 .5 .1 .1", "class 1"),
+        ("0 .5 .5", "3 values"),
+        ("0 0,5 0,5 0,1 0,1", "not numbers"),
+    ],
 )
 def test_a_bad_label_is_named_with_its_line(detector, images, tmp_path, row, cause):
     (tmp_path / "blank.txt").write_text(f"\n{row}")
@@ -69,15 +74,22 @@ def test_coco_json_with_its_protocol_and_curves(detector, images, face, tmp_path
         "images": [{"id": 7, "file_name": "val\\宇航员.PNG"}, {"id": 8, "file_name": "absent.jpg"}],
         "categories": [{"id": 3, "name": "Face"}],
         "annotations": [
-            {"image_id": image, "category_id": 3, "bbox": box} for image, box in ((7, face), (7, UNFINDABLE), (8, face))
+            {"image_id": image, "category_id": 3, "bbox": box}
+            for image, box in ((7, face), (7, UNFINDABLE), (8, face))
         ],
     }
     (tmp_path / "l.json").write_text(json.dumps(labels, ensure_ascii=False), encoding="utf-8-sig")
     score = evaluate_coco(detector, images, tmp_path / "l.json")
     assert score.points == HALF_FOUND
-    assert (score.protocol["iou"], score.protocol["canvas"], len(score.protocol["sha256"])) == (0.65, "256x256", 64)
+    assert (score.protocol["iou"], score.protocol["canvas"], len(score.protocol["sha256"])) == (
+        0.65,
+        "256x256",
+        64,
+    )
     score.save_curves(tmp_path / "curves.json")
-    assert json.loads((tmp_path / "curves.json").read_text())["IoU 0.5"]["precision"][50:52] == pytest.approx([1, 0])
+    assert json.loads((tmp_path / "curves.json").read_text())["IoU 0.5"]["precision"][50:52] == pytest.approx(
+        [1, 0]
+    )
     score.save_curves(tmp_path / "curves.png")
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
@@ -88,7 +100,10 @@ def test_wider_ap_with_an_ignored_face_and_a_duplicate():
         Faces(np.float32(boxes), {"hard": np.array(counted)})
         for boxes, counted in (([a, b], [True, False]), ([a], [True]), ([a], [True]))
     ]
-    found = [(np.float32(boxes), np.float32(scores)) for boxes, scores in (([a, b, a], [1, 0.8, 0.6]), ([a], [0.4]), ([far], [0]))]
+    found = [
+        (np.float32(boxes), np.float32(scores))
+        for boxes, scores in (([a, b, a], [1, 0.8, 0.6]), ([a], [0.4]), ([far], [0]))
+    ]
     # In score order: a hit, an ignored face, a duplicate, a hit, a miss. Precision is 1, then 2/3, over 3 faces.
     assert area_under(*precision_curve(found, truth, "hard")) == pytest.approx((1 + 2 / 3) / 3)
 
@@ -113,11 +128,20 @@ def test_it_reproduces_upstreams_scores(corpus, exported, target):
 
     coco = evaluate_coco(loaded("yolov5n.pt"), corpus / "coco/images", corpus / "coco/instances.json")
     assert coco.points == pytest.approx({"map": 30.63, "map50": 48.06}, abs=0.3)
-    wider = evaluate_wider(loaded("yolov5n-0.5.pt"), corpus / "widerface/images", corpus / "widerface/ground_truth")
+    wider = evaluate_wider(
+        loaded("yolov5n-0.5.pt"), corpus / "widerface/images", corpus / "widerface/ground_truth"
+    )
     assert wider.points == pytest.approx({"easy": 91.9, "medium": 89.8, "hard": 77.6}, abs=0.3)
 
 
 def test_int8_loses_at_most_one_and_a_half_points(corpus, exported):
-    path = exported(corpus / "models/checkpoints/yolov5n.pt", "onnx", precision="int8", calibration=corpus / "coco-yolo-txt")
-    score = evaluate_coco(Detector.from_file(path, threads=1), corpus / "coco/images", corpus / "coco/instances.json")
+    path = exported(
+        corpus / "models/checkpoints/yolov5n.pt",
+        "onnx",
+        precision="int8",
+        calibration=corpus / "coco-yolo-txt",
+    )
+    score = evaluate_coco(
+        Detector.from_file(path, threads=1), corpus / "coco/images", corpus / "coco/instances.json"
+    )
     assert score.points["map"] >= 30.63 - 1.5

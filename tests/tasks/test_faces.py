@@ -8,7 +8,9 @@ from skimage.transform import estimate_transform
 from detsdk import Detections, align_faces, blur_faces
 from detsdk.errors import OptionError
 
-ARCFACE = np.array([(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)])
+ARCFACE = np.array(
+    [(38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041)]
+)
 
 
 def one_face(points, box=(0, 0, 1, 1)):
@@ -20,7 +22,9 @@ def one_face(points, box=(0, 0, 1, 1)):
 def test_a_crop_is_the_least_squares_similarity(astronaut, seed, size):
     random = np.random.default_rng(seed)
     turn = cv2.getRotationMatrix2D((56, 56), random.uniform(-180, 180), random.uniform(0.5, 3))
-    points = np.float32(cv2.transform(ARCFACE[None], turn)[0] + random.uniform(-60, 460, 2) + random.normal(0, 2, (5, 2)))
+    points = np.float32(
+        cv2.transform(ARCFACE[None], turn)[0] + random.uniform(-60, 460, 2) + random.normal(0, 2, (5, 2))
+    )
     matrix = estimate_transform("similarity", points, ARCFACE * size / 112).params[:2]
     (crop,) = align_faces(astronaut, one_face(points), size)
     assert np.abs(crop.astype(int) - cv2.warpAffine(astronaut, matrix, (size, size))).mean() < 0.1
@@ -41,6 +45,9 @@ def test_blurring_removes_the_face_and_nothing_else(face_detector, astronaut):
     found = face_detector.detect(astronaut)[0]
     blurred = blur_faces(astronaut, found)
     left, top, right, bottom = found.xyxy[0].astype(int)
-    detail = [np.abs(cv2.Laplacian(image[top:bottom, left:right], cv2.CV_32F)).mean() for image in (astronaut, blurred)]
+    detail = [
+        np.abs(cv2.Laplacian(image[top:bottom, left:right], cv2.CV_32F)).mean()
+        for image in (astronaut, blurred)
+    ]
     assert detail[1] < detail[0] / 8
     np.testing.assert_array_equal(blurred[bottom + 40 :], astronaut[bottom + 40 :])

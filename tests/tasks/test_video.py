@@ -27,7 +27,10 @@ def test_a_file_drops_no_frame_however_slow_the_reader(detector, clip):
 
 def test_a_stream_drops_stale_frames_and_hides_its_password(detector, astronaut):
     picture = cv2.imencode(".jpg", astronaut[::4, ::4])[1].tobytes()
-    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(picture), picture)
+    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (
+        len(picture),
+        picture,
+    )
 
     class Camera(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -56,7 +59,9 @@ def test_leaving_the_loop_stops_the_reader(detector, clip):
     assert threading.active_count() <= before
 
 
-@pytest.mark.parametrize(("share", "cause"), [(None, "does not exist"), (0, "not a video"), (0.6, "truncated")])
+@pytest.mark.parametrize(
+    ("share", "cause"), [(None, "does not exist"), (0, "not a video"), (0.6, "truncated")]
+)
 def test_a_bad_file_names_its_cause(detector, clip, tmp_path, share, cause):
     if share is not None:
         (tmp_path / "v.avi").write_bytes(clip.read_bytes()[: int(share * clip.stat().st_size)])

@@ -52,7 +52,9 @@ def observe(model: ir.Model, names: list[str], tensors: Iterable[Array]) -> list
         for item, output in zip(seen, backend.run(tensor, names), strict=True):
             step = output.size // _SAMPLES_PER_IMAGE * 2 + 1  # odd, so that it does not keep to some columns
             item.counts += np.bincount(output.ravel()[::step].view(np.uint32) >> 16, minlength=_BINS)
-            item.channel_means = item.channel_means + (output.mean(axis=(0, 2, 3)) - item.channel_means) / number
+            item.channel_means = (
+                item.channel_means + (output.mean(axis=(0, 2, 3)) - item.channel_means) / number
+            )
     return seen
 
 
@@ -64,7 +66,9 @@ def best_grid(counts: Array, effect: Callable[[Array], Array]) -> Grid:
     held = np.flatnonzero(counts)
     values, weights = _BIN_VALUES[held].astype(float), counts[held]
     if not np.isfinite(values).all():
-        raise ExportError("The model gives NaN or infinity on the calibration images, so its weights are damaged.")
+        raise ExportError(
+            "The model gives NaN or infinity on the calibration images, so its weights are damaged."
+        )
     exact = effect(values)
 
     def error(low: float, high: float) -> float:

@@ -33,7 +33,7 @@ def shuffles_to_gathers(model: ir.Model) -> None:
         return static_shape(result) == before and (middle[0], *middle[3:]) == (before[0], *before[2:])
 
     def gather(op: Any, x: ir.Value, grouped: ir.Value, **_: Any) -> Any:
-        _, groups, width, *_ = static_shape(grouped) or ()
+        groups, width = (static_shape(grouped) or ())[1:3]
         return op.Gather(x, op.Constant(value=ir.tensor(shuffle_order(groups * width, groups))), axis=1)
 
     apply_rules(model, RewriteRule(pattern, gather, is_shuffle))

@@ -16,7 +16,11 @@ def convolve_before_upsampling(model: ir.Model) -> None:
             continue
         parts = [part for part in join.inputs if part and part.shape and isinstance(part.shape[1], int)]
         readers = list(join.outputs[0].consumers())
-        if len(parts) == len(join.inputs) and any(map(_upsampling_of, parts)) and all(map(_is_pointwise, readers)):
+        if (
+            len(parts) == len(join.inputs)
+            and any(map(_upsampling_of, parts))
+            and all(map(_is_pointwise, readers))
+        ):
             for conv in readers:
                 _replace_by_sum(model, conv, parts)
     tidy(model)
@@ -24,7 +28,9 @@ def convolve_before_upsampling(model: ir.Model) -> None:
 
 def _is_pointwise(node: ir.Node) -> bool:
     weights = constant_input(node, 1) if node.op_type == "Conv" else None
-    if weights is None or weights.shape[2:] != (1, 1) or node.outputs[0].is_graph_output():  # heads stay whole
+    if (
+        weights is None or weights.shape[2:] != (1, 1) or node.outputs[0].is_graph_output()
+    ):  # heads stay whole
         return False
     plain = attribute(node, "group", 1) == 1 and attribute(node, "strides", [1, 1]) == [1, 1]
     return plain and not any(attribute(node, "pads", []))
@@ -41,7 +47,7 @@ def _upsampling_of(part: ir.Value) -> ir.Node | None:
 def _replace_by_sum(model: ir.Model, conv: ir.Node, parts: list[ir.Value]) -> None:
     weights = constant_input(conv, 1)
     assert weights is not None
-    ends = np.cumsum([part.shape[1] for part in parts])  # type: ignore[index,arg-type]
+    ends = np.cumsum([part.shape[1] for part in parts])  # type: ignore[index]
     total = None
     for part, share in zip(parts, np.split(weights, ends[:-1], axis=1), strict=True):
         bias = conv.inputs[2:] if total is None else ()

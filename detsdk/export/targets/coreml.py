@@ -13,7 +13,6 @@ from detsdk.export.lowering import lower
 from detsdk.export.rewrites.half import LARGEST_FLOAT16, as_float16
 from detsdk.export.targets import Job, Target, Written
 from detsdk.formats.coreml.package import import_coremltools
-from detsdk.spec import METADATA_KEY
 
 _IMAGE = "image"  # as in upstream's export
 _NOTE = "Verified by reading the package back and running it on ONNX Runtime. Core ML itself did not run."
@@ -21,12 +20,7 @@ _NOTE = "Verified by reading the package back and running it on ONNX Runtime. Co
 
 def write(job: Job) -> Written:
     spec, path = job.spec, job.folder / f"{job.stem}.mlpackage"
-    metadata = {
-        METADATA_KEY: spec.to_json(),
-        "stride": str(spec.max_stride),
-        "names": repr(dict(enumerate(spec.names))),
-    }
-    save_coreml(lower(job.graph, spec, "Core ML"), path, metadata, half=spec.precision == "fp16")
+    save_coreml(lower(job.graph, spec, "Core ML"), path, spec.to_metadata(), half=spec.precision == "fp16")
     return Written(path, (_NOTE,))
 
 

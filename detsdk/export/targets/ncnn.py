@@ -26,7 +26,7 @@ def write(job: Job) -> Written:
     convolve_before_upsampling(job.graph)
     stem_as_space_to_depth(job.graph)
     # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.
-    set_size(job.graph, spec.size or (5 * spec.max_stride, 4 * spec.max_stride))
+    set_size(job.graph, spec.size or (5 * spec.alignment, 4 * spec.alignment))
     gathers_to_transposes(job.graph)  # the form that pnnx turns into ShuffleChannel
     command = [_find_pnnx(), SOURCE, f"fp16={int(spec.precision == 'fp16')}"]
     text, weights = convert("pnnx", command, job.graph, ["model.ncnn.param", "model.ncnn.bin"])
@@ -37,7 +37,7 @@ def write(job: Job) -> Written:
         kind, name, *_ = line.split()
         if ncnn.layer_to_index(kind) < 0:
             raise ExportError(
-                f"Layer {name} is a {kind}, and ncnn has no such operator. Export for another target, "
+                f"Layer {name} is of type {kind}, and ncnn has no such operator. Export for another target, "
                 "or replace that layer in the model."
             )
     param = read_param(path)

@@ -17,7 +17,7 @@ from detsdk.export.targets import Job, Target, Written
 from detsdk.pipeline.image import load_image
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.tensor import TensorFormat, TensorWriter
-from detsdk.spec import METADATA_KEY, ModelSpec
+from detsdk.spec import ModelSpec
 
 
 def write(job: Job) -> Written:
@@ -41,18 +41,14 @@ def _calibration_tensors(job: Job) -> Iterator[Array]:
         )
     writer, size = TensorWriter(TensorFormat()), job.spec.size or job.spec.long_side
     for image in map(load_image, job.calibration):
-        yield writer.write(image, Letterbox.fit((image.shape[1], image.shape[0]), size, job.spec.max_stride))
+        yield writer.write(image, Letterbox.fit((image.shape[1], image.shape[0]), size, job.spec.alignment))
 
 
 def save_onnx(model: ir.Model, spec: ModelSpec, path: Path) -> Path:
-    """`stride` and `names` are there for loaders that were written for upstream's export."""
-    metadata = {
-        METADATA_KEY: spec.to_json(),
-        "stride": str(spec.max_stride),
-        "names": repr(dict(enumerate(spec.names))),
-    }
-    path.write_bytes(to_proto(model, metadata).SerializeToString())
+    path.write_bytes(to_proto(model, spec.to_metadata()).SerializeToString())
     return path
 
 
-TARGET = Target(write, layouts=("planes", "rows", "decoded"), precisions=("fp32", "fp16", "int8"), calibrated=("int8",))
+TARGET = Target(
+    write, layouts=("planes", "rows", "decoded"), precisions=("fp32", "fp16", "int8"), calibrated=("int8",)
+)

@@ -22,7 +22,7 @@ from detsdk.formats.torchscript import CONFIG_FILE, SPEC_FILE
 def write(job: Job) -> Written:
     spec, path = job.spec, job.folder / f"{job.stem}.torchscript"
     network = lower(job.graph, spec, "TorchScript")
-    config = {"shape": network.input_shape, "stride": spec.max_stride, "names": dict(enumerate(spec.names))}
+    config = {"shape": network.input_shape, "stride": spec.alignment, "names": dict(enumerate(spec.names))}
     save_torchscript(network, path, {CONFIG_FILE: json.dumps(config), SPEC_FILE: spec.to_json()})
 
     # Detector reads the file as data. Only here, where detsdk has just written it, may PyTorch run it.

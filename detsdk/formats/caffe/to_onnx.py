@@ -62,7 +62,7 @@ def _sound_steps(net: Net) -> list[Step]:
 
 def _unsupported(layer: Layer, reason: str) -> DetsdkError:
     return UnsupportedModelError(
-        f"Layer {layer.name!r} is a {layer.kind} {reason}. Load or export the .pt or .onnx file that the "
+        f"Layer {layer.name!r} is of type {layer.kind} {reason}. Load or export the .pt or .onnx file that the "
         "prototxt was converted from."
     )
 

@@ -21,7 +21,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
     for layer in proto.layers:
         if layer.kind not in LAYERS:
             raise UnsupportedModelError(
-                f"Layer {layer.name} of {path.name} is a {layer.kind}, which detsdk does not read. {_REMEDY}"
+                f"Layer {layer.name} of {path.name} is of type {layer.kind}, which detsdk does not read. {_REMEDY}"
             )
     companions = [path.with_suffix(suffix) for suffix in (".tnnmodel", ".TNNMODEL")]
     weights_path = next(filter(Path.exists, companions), companions[0])
@@ -55,7 +55,9 @@ def _joined(proto: Proto, weights: Weights) -> onnx.ModelProto:
             results = LAYERS[layer.kind](Context(graph, layer, inputs, record.buffers if record else ()))
             blobs.update(zip(layer.outputs, [results] if isinstance(results, str) else results, strict=True))
         except UnsupportedSettingError as error:
-            raise UnsupportedSettingError(f"layer {layer.name} is a {layer.kind} with {error}") from error
+            raise UnsupportedSettingError(
+                f"layer {layer.name} is of type {layer.kind} with {error}"
+            ) from error
         except (ValueError, IndexError, ArithmeticError) as error:
             raise ValueError(f"at layer {layer.name} ({layer.kind}), {error}") from error
     if unused:

@@ -23,10 +23,14 @@ _WARM_UP_RUNS = 3
 
 def measure(request: dict[str, Any]) -> dict[str, Any]:
     image = load_image(request["image"])
-    size = request["size"] and (tuple(request["size"]) if isinstance(request["size"], list) else request["size"])
+    size = request["size"] and (
+        tuple(request["size"]) if isinstance(request["size"], list) else request["size"]
+    )
     cv2.setNumThreads(request["threads"])
     started = time.perf_counter()
-    detector = Detector.from_file(request["path"], threads=request["threads"], size=size, device=request["device"])
+    detector = Detector.from_file(
+        request["path"], threads=request["threads"], size=size, device=request["device"]
+    )
     load_seconds = time.perf_counter() - started
 
     clock, selection = [], Selection()
@@ -64,7 +68,9 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _spread(times: Any) -> dict[str, float]:
-    return dict(zip(("median", "p95", "p99"), np.percentile(times, [50, 95, 99]).round(3).tolist(), strict=True))
+    return dict(
+        zip(("median", "p95", "p99"), np.percentile(times, [50, 95, 99]).round(3).tolist(), strict=True)
+    )
 
 
 def _peak_memory() -> int:

@@ -19,7 +19,9 @@ class Benchmark:
 
     @classmethod
     def ranked(cls, conditions: dict[str, Any], rows: list[dict[str, Any]]) -> "Benchmark":
-        real = [row for row in rows if "error" not in row and not row["emulated"] and row["agreement"]["passed"]]
+        real = [
+            row for row in rows if "error" not in row and not row["emulated"] and row["agreement"]["passed"]
+        ]
         real.sort(key=lambda row: row["total_ms"]["median"])
         rest = [row | {"rank": None} for row in rows if row not in real]
         return cls(conditions, [row | {"rank": rank} for rank, row in enumerate(real, 1)] + rest)

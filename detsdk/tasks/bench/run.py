@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import platform
 import subprocess
 import sys
@@ -44,11 +45,13 @@ def benchmark(
 
     The first model gives the reference detections. Without `image`, a generated 1280x720 one is used.
     """
-    given = list(models) if isinstance(models, list | tuple) else [models]
+    given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not given or runs < 1:
         raise OptionError("A benchmark needs a model, and runs of 1 or more.")
     if len(given) > 1 and (precision or calibration):
-        raise OptionError("Several files are measured as they are. Give one model to export it at a precision.")
+        raise OptionError(
+            "Several files are measured as they are. Give one model to export it at a precision."
+        )
     with Detector.load(given[0], threads=threads, size=size) as first:
         reference, is_export = first.path, first.spec.check is not None
     picture = generated_scene(_FRAME, 0).picture if image is None else load_image(image)
@@ -56,13 +59,19 @@ def benchmark(
     with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
         scratch = Path(name)
         save_image(scratch / "image.bmp", picture)
-        request = {"image": str(scratch / "image.bmp"), "reference": str(reference), "row": str(scratch / "row.json")}
+        request = {
+            "image": str(scratch / "image.bmp"),
+            "reference": str(reference),
+            "row": str(scratch / "row.json"),
+        }
         request |= {"runs": runs, "threads": threads, "size": size, "device": device}  # type: ignore[dict-item]
         if len(given) > 1:
-            subjects = (_as_it_is(model) for model in given)
+            subjects: Iterator[dict[str, Any]] = map(_as_it_is, given)
         else:
             own = reference if is_export and not precision else None
-            subjects = _on_each_runtime(reference, own, scratch, size=size, precision=precision, calibration=calibration)
+            subjects = _on_each_runtime(
+                reference, own, scratch, size=size, precision=precision, calibration=calibration
+            )
         rows = [row if "error" in row else _measured(row, request) for row in subjects]
 
     conditions = {
@@ -86,7 +95,9 @@ def _as_it_is(model: Any) -> dict[str, Any]:
     return row | {"path": str(path.absolute())}
 
 
-def _on_each_runtime(source: Path, own: Path | None, scratch: Path, **options: Any) -> Iterator[dict[str, Any]]:
+def _on_each_runtime(
+    source: Path, own: Path | None, scratch: Path, **options: Any
+) -> Iterator[dict[str, Any]]:
     """`own` is a file that detsdk has already exported, and so stands for its own runtime."""
     for backend, (target, suffix) in _RUNTIMES.items():
         native = source.suffix.lower() == suffix

@@ -41,7 +41,9 @@ def evaluate_coco(
         boxes = np.concatenate([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]], axis=1).tolist()
         predictions += [
             {"image_id": image_id, "category_id": class_id + 1, "bbox": box, "score": score}
-            for class_id, box, score in zip(found.class_id.tolist(), boxes, found.confidence.tolist(), strict=True)
+            for class_id, box, score in zip(
+                found.class_id.tolist(), boxes, found.confidence.tolist(), strict=True
+            )
         ]
 
     protocol = protocol_of(detector, "COCO box AP, IoU 0.50 to 0.95", len(listed), options)
@@ -53,7 +55,9 @@ def evaluate_coco(
         "categories": [{"id": number, "name": name} for number, name in enumerate(detector.spec.names, 1)],
     }
     ground = library.COCO(dataset)
-    evaluator = library.COCOeval_faster(ground, ground.loadRes(predictions), "bbox", print_function=lambda *_: None)
+    evaluator = library.COCOeval_faster(
+        ground, ground.loadRes(predictions), "bbox", print_function=lambda *_: None
+    )
     evaluator.run()
     points = {"map": 100 * float(evaluator.stats[0]), "map50": 100 * float(evaluator.stats[1])}
     return Score(points, protocol, _curves(evaluator))

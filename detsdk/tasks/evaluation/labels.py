@@ -51,7 +51,9 @@ def _from_coco(folder: Path, stored: dict[str, Any], spec: ModelSpec) -> dict[Pa
         if path := next((path for path in (folder / listed, folder / listed.name) if path.is_file()), None):
             found[path] = by_id[image["id"]] = []
     annotations = [item for item in stored["annotations"] if item["image_id"] in by_id]
-    class_of = _classes_by_category(stored["categories"], {item["category_id"] for item in annotations}, spec.names)
+    class_of = _classes_by_category(
+        stored["categories"], {item["category_id"] for item in annotations}, spec.names
+    )
     for item in annotations:
         left, top, width, height = map(float, item["bbox"])
         crowd, area = bool(item.get("iscrowd")), item.get("area")
@@ -61,7 +63,9 @@ def _from_coco(folder: Path, stored: dict[str, Any], spec: ModelSpec) -> dict[Pa
     return found
 
 
-def _classes_by_category(categories: list[dict[str, Any]], used: set[Any], names: tuple[str, ...]) -> dict[Any, int]:
+def _classes_by_category(
+    categories: list[dict[str, Any]], used: set[Any], names: tuple[str, ...]
+) -> dict[Any, int]:
     """By name where the names agree, and otherwise by order, unless a name contradicts that."""
     class_named = {name.strip().casefold(): index for index, name in enumerate(names)}
     category_names = {item["id"]: str(item["name"]).strip().casefold() for item in categories}
@@ -101,9 +105,13 @@ def _yolo_label(line: str, place: str, spec: ModelSpec) -> Label:
     try:
         class_id, *values = map(float, line.split())
     except ValueError as error:
-        raise LabelError(f"{place} is not numbers apart by spaces: {line.strip()[:60]!r}. Mend it.") from error
+        raise LabelError(
+            f"{place} is not numbers apart by spaces: {line.strip()[:60]!r}. Mend it."
+        ) from error
     if not class_id.is_integer() or not 0 <= class_id < len(spec.names):
-        raise LabelError(f"{place} has class {class_id:g}, but the model's run from 0 to {len(spec.names) - 1}.")
+        raise LabelError(
+            f"{place} has class {class_id:g}, but the model's run from 0 to {len(spec.names) - 1}."
+        )
     if len(values) in (4, 4 + 2 * spec.landmarks, 4 + 3 * spec.landmarks):
         x, y, width, height = values = values[:4]
         box = (x - width / 2, y - height / 2, width, height)
@@ -111,7 +119,13 @@ def _yolo_label(line: str, place: str, spec: ModelSpec) -> Label:
         xs, ys = values[::2], values[1::2]
         box = (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
     else:
-        raise LabelError(f"{place} has {len(values) + 1} values. Write: class, centre x, centre y, width, height.")
-    if min(box[2:]) < 0 or not all(math.isfinite(value) and -_SLACK <= value <= 1 + _SLACK for value in values):
-        raise LabelError(f"{place} has coordinates outside 0 to 1. Divide them by the image's width and height.")
+        raise LabelError(
+            f"{place} has {len(values) + 1} values. Write: class, centre x, centre y, width, height."
+        )
+    if min(box[2:]) < 0 or not all(
+        math.isfinite(value) and -_SLACK <= value <= 1 + _SLACK for value in values
+    ):
+        raise LabelError(
+            f"{place} has coordinates outside 0 to 1. Divide them by the image's width and height."
+        )
     return Label(int(class_id), box, relative=True)

@@ -41,7 +41,9 @@ class Score:
         with figure_file(Path(path), (6, 4.5), "eval") as axes:
             for name, (recall, precision) in self.curves.items():
                 axes.plot(recall, precision, label=name)
-            axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02), title=self.protocol["model"])
+            axes.set(
+                xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02), title=self.protocol["model"]
+            )
             axes.legend(frameon=False)
 
 
@@ -51,7 +53,11 @@ def on_square_canvas(detector: Detector) -> Detector:
 
 
 def detect_all(
-    detector: Detector, paths: Sequence[Path], options: dict[str, Any], workers: int, progress: Progress | None
+    detector: Detector,
+    paths: Sequence[Path],
+    options: dict[str, Any],
+    workers: int,
+    progress: Progress | None,
 ) -> Iterator[tuple[Detections, Size]]:
     """An unreadable image is an error here, as leaving it out would change the score."""
     results: Iterable[Any] = detect_many(detector, paths, workers=workers, **options)

@@ -51,8 +51,12 @@ def evaluate_wider(
         raise LabelError(f"{images} holds none of the images that {labels} labels. Check both paths.")
     options = PROTOCOL | options
     detector = on_square_canvas(detector) if square else detector
-    found = [(item.xyxy, item.confidence) for item, _ in detect_all(detector, paths, options, workers, progress)]
-    curves = {subset: precision_curve(found, [truth[path.stem] for path in paths], subset) for subset in SUBSETS}
+    found = [
+        (item.xyxy, item.confidence) for item, _ in detect_all(detector, paths, options, workers, progress)
+    ]
+    curves = {
+        subset: precision_curve(found, [truth[path.stem] for path in paths], subset) for subset in SUBSETS
+    }
     points = {subset: 100 * area_under(*curve) for subset, curve in curves.items()}
     return Score(points, protocol_of(detector, "WIDER FACE AP, IoU 0.5", len(paths), options), curves)
 
@@ -61,7 +65,8 @@ def precision_curve(
     found: Sequence[tuple[Floats, Floats]], truth: Sequence[Faces], subset: str
 ) -> tuple[Array, Array]:
     """Recall and precision at 1,000 thresholds, from each image's boxes and scores, best first."""
-    scores, hits, counts = [np.empty(0)], [np.empty(0, bool)], [np.empty(0, bool)]
+    scores: list[Array] = [np.empty(0)]
+    hits, counts = [np.empty(0, bool)], [np.empty(0, bool)]
     for (boxes, confidence), faces in zip(found, truth, strict=True):
         if not len(boxes) or not len(faces.xyxy):
             continue
@@ -108,7 +113,9 @@ def _read_ground_truth(folder: Path) -> dict[str, Faces]:
 
     numbers = {subset: per_image(subset, "gt_list") for subset in SUBSETS}
     truth = {}
-    for index, (name, sizes) in enumerate(zip(per_image("face", "file_list"), per_image("face", "face_bbx_list"), strict=True)):
+    for index, (name, sizes) in enumerate(
+        zip(per_image("face", "file_list"), per_image("face", "face_bbx_list"), strict=True)
+    ):
         boxes = sizes.reshape(-1, 4).astype(np.float32)
         boxes[:, 2:] += boxes[:, :2]
         counted = {subset: np.isin(np.arange(len(boxes)) + 1, numbers[subset][index]) for subset in SUBSETS}
