@@ -63,7 +63,7 @@ calibration = click.option("--calibration", type=PATH, metavar="DIR", help="Typi
 device = click.option(
     "--device",
     default="cpu",
-    help="cpu, cuda, tensorrt, directml, coreml, vulkan or nnie; add :N for an index.",
+    help="cpu, cuda, tensorrt, directml, coreml, vulkan or nnie.",
 )
 tile = click.option("--tile", type=int, metavar="PIXELS", help="Also detect on tiles of this side.")
 workers = click.option("--workers", type=int, default=1, help="Processes to spread images over.")

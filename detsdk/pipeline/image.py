@@ -55,8 +55,9 @@ def decode_image(data: bytes, name: str) -> Array:
     return _from_encoded(io.BytesIO(data), name)
 
 
-def save_image(path: Path, image: Array) -> None:
+def save_image(path: PathLike, image: Array) -> None:
     """Write in the format that the suffix names."""
+    path = Path(path)
     try:
         written, data = cv2.imencode(path.suffix.lower(), image)
     except cv2.error:

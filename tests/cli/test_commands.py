@@ -8,9 +8,8 @@ import cv2
 import pytest
 from click.testing import CliRunner
 
-from detsdk import load_image
+from detsdk import load_image, save_image
 from detsdk.cli import main
-from detsdk.pipeline.image import save_image
 from tests.matching import assert_same
 
 QUICK = ("--size", 256, "--threads", 1)

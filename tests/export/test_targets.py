@@ -1,10 +1,9 @@
 import onnx
 import pytest
 
-from detsdk import Detector, export_model, verify
+from detsdk import Detector, export_model, save_image, verify
 from detsdk.errors import OptionError
 from detsdk.formats.ncnn_param import read_param
-from detsdk.pipeline.image import save_image
 from tests.foreign import FACE_ANCHORS, Editor
 from tests.matching import assert_among, assert_matches_reference, assert_same
 

@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detsdk import Detector, export_model, verify
+from detsdk import Detector, export_model, save_image, verify
 from detsdk.errors import ExportError, MissingDependencyError, OptionError, OutputError, VerificationError
 from detsdk.export import graph as graphs
 from detsdk.export.targets import onnx as onnx_target
 from detsdk.pipeline.generated import generated_scene
-from detsdk.pipeline.image import save_image
 from detsdk.spec import METADATA_KEY
 from tests.foreign import FACE_ANCHORS, Editor
 

@@ -6,9 +6,8 @@ import signal
 import numpy as np
 import pytest
 
-from detsdk import Detector, ResultFile, detect_many
+from detsdk import Detector, ResultFile, detect_many, save_image
 from detsdk.errors import OutputError
-from detsdk.pipeline.image import save_image
 from tests.matching import assert_same
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import scipy.io
 
-from detsdk import Detector, evaluate_coco, evaluate_wider
+from detsdk import Detector, evaluate_coco, evaluate_wider, save_image
 from detsdk.errors import LabelError
-from detsdk.pipeline.image import save_image
 from detsdk.tasks.evaluation.wider import Faces, area_under, precision_curve
 
 

@@ -14,7 +14,7 @@ from detsdk.formats.mnn_file import seal, unsealed_biz_code
 
 # `_tools` is the converter itself. MNN's `mnnconvert` command wraps it in code that installs a logging
 # package and reports to its vendor, so MNN.tools is never imported.
-_CHILD = "import json, sys, _tools; _tools.mnnconvert(json.load(sys.stdin))"
+CONVERTER = "import json, sys, _tools; _tools.mnnconvert(json.load(sys.stdin))"
 _RESULT = "model.mnn"
 
 
@@ -29,7 +29,7 @@ def write(job: Job) -> Written:
     if job.spec.precision == "fp16":
         arguments.append("--fp16")
     (model,) = convert(
-        "MNN's converter", [sys.executable, "-c", _CHILD], job.graph, [_RESULT], json.dumps(arguments)
+        "MNN's converter", [sys.executable, "-c", CONVERTER], job.graph, [_RESULT], json.dumps(arguments)
     )
     path = job.folder / f"{job.stem}.mnn"
     path.write_bytes(seal(model))

@@ -28,7 +28,7 @@ def write(job: Job) -> Written:
     # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.
     set_size(job.graph, spec.size or (5 * spec.alignment, 4 * spec.alignment))
     gathers_to_transposes(job.graph)  # the form that pnnx turns into ShuffleChannel
-    command = [_find_pnnx(), SOURCE, f"fp16={int(spec.precision == 'fp16')}"]
+    command = [find_pnnx(), SOURCE, f"fp16={int(spec.precision == 'fp16')}"]
     text, weights = convert("pnnx", command, job.graph, ["model.ncnn.param", "model.ncnn.bin"])
 
     path = job.folder / f"{job.stem}.param"
@@ -52,7 +52,7 @@ def write(job: Job) -> Written:
     return Written(path)
 
 
-def _find_pnnx() -> str:
+def find_pnnx() -> str:
     """The wheel's program runs alone, but importing its package needs torch."""
     package = importlib.util.find_spec("pnnx")
     folders = package.submodule_search_locations if package else None

@@ -59,7 +59,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         "load_ms": round(load_seconds * 1000, 1),
         **{f"{stage}_ms": _spread(times) for stage, times in timings.items()},
         "images_per_second": round(1000 / timings["total"].mean(), 2),
-        "peak_memory_mb": round(_peak_memory() / 1e6, 1),  # read before the reference is loaded
+        "peak_memory_mb": round(peak_memory() / 1e6, 1),  # read before the reference is loaded
         "file_mb": round(sum(path.stat().st_size for path in files if path.is_file()) / 1e6, 2),
         "detections": len(found),
     }
@@ -73,7 +73,7 @@ def _spread(times: Any) -> dict[str, float]:
     )
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     """The most bytes that were ever resident."""
     if sys.platform == "linux":  # getrusage would include the parent's peak here
         status = Path("/proc/self/status").read_text()

@@ -1,0 +1,1 @@
+"""Measures every figure that the docs publish. Run it as `python -m bench CORPUS`."""

@@ -1,0 +1,34 @@
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+import click
+
+from bench.workspace import Workspace
+
+SECTIONS = ("speed", "peers", "overhead", "startup", "jobs", "accuracy", "starter", "nnie")
+
+
+@click.command()
+@click.argument("corpus", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
+@click.option("--peers", type=click.Path(exists=True), help="The Python of an environment that has yolov5.")
+@click.option("--chart", type=click.Path(path_type=Path), help="Save the chart of the peers section here.")
+@click.option("--rounds", default=60, show_default=True, help="Timed calls of each subject.")
+def main(corpus: Path, sections: tuple[str, ...], peers: str | None, chart: Path | None, rounds: int) -> None:
+    """Print the tables of SECTIONS, or of all. docs/performance.md says what CORPUS holds."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    with tempfile.TemporaryDirectory(prefix="detsdk-bench-") as scratch:
+        workspace = Workspace(corpus, Path(scratch), rounds, peers, chart)
+        for name in sections or SECTIONS:
+            print(f"\n## {name}\n", flush=True)
+            for number, row in enumerate(importlib.import_module(f"bench.{name}").rows(workspace)):
+                print(
+                    "| " + " | ".join(map(str, row)) + " |" + f"\n{'|---' * len(row)}|" * (number == 0),
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""One way to detect, in a process and perhaps an environment of its own, on one thread.
+
+python peer.py KIND MODEL IMAGE: for each line on stdin, it detects once and prints the number found.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+
+# Peers check for updates, install packages and report usage unless told not to.
+os.environ.update(
+    YOLOv5_AUTOINSTALL="false", YOLO_AUTOINSTALL="false", YOLO_OFFLINE="true", HF_HUB_OFFLINE="1"
+)
+os.environ.update(ORT_DISABLE_TELEMETRY="1", TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1", OMP_NUM_THREADS="1")
+
+import cv2
+import numpy as np
+
+Count = Callable[[np.ndarray], int]
+
+
+def detsdk(path: str) -> Count:
+    from detsdk import Detector
+
+    detector = Detector.from_file(path, threads=1)
+    return lambda image: len(detector.detect(image))
+
+
+def yolov5(path: str) -> Count:
+    import torch
+    import yolov5
+
+    torch.set_num_threads(1)
+    if path.endswith(".onnx"):  # it has no setting for ONNX Runtime's threads
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        onnxruntime.InferenceSession = partial(onnxruntime.InferenceSession, sess_options=options)
+    model = yolov5.load(path, device="cpu")
+    size = (640, 640)
+    if path.endswith(".onnx"):  # its wrapper would choose a smaller canvas than the file takes
+        return lambda image: len(model(letterboxed(image)[..., ::-1], size=size).pred[0])
+    return lambda image: len(model(image[..., ::-1], size=size).pred[0])
+
+
+def opencv(path: str) -> Count:
+    net = cv2.dnn.readNetFromONNX(path)
+
+    def count(image: np.ndarray) -> int:
+        net.setInput(cv2.dnn.blobFromImage(letterboxed(image), 1 / 255, swapRB=True))
+        rows = net.forward()[0]
+        rows = rows[rows[:, 4] > 0.25]
+        boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
+        scores = rows[:, 4] * rows[:, 5:].max(axis=1)
+        return len(cv2.dnn.NMSBoxesBatched(boxes, scores, rows[:, 5:].argmax(axis=1), 0.25, 0.45))
+
+    return count
+
+
+def letterboxed(frame: np.ndarray) -> np.ndarray:
+    return cv2.copyMakeBorder(
+        cv2.resize(frame, (640, 360)), 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3
+    )
+
+
+if __name__ == "__main__":
+    kind, model, image = sys.argv[1:]
+    answers, sys.stdout = sys.stdout, sys.stderr
+    cv2.setNumThreads(1)
+    count, frame = {"detsdk": detsdk, "yolov5": yolov5, "opencv": opencv}[kind](model), cv2.imread(image)
+    for _ in sys.stdin:
+        print(count(frame), file=answers, flush=True)

@@ -1,0 +1,56 @@
+"""All of `detect` on detsdk's default export, against the runtime's bare forward pass on upstream's."""
+
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import cv2
+
+from bench.timing import race
+from bench.workspace import RUNTIMES, Workspace
+from bench.yardstick import forward_pass
+from detsdk import load_image
+
+STOCK = {"yolov5n": "yolov5n.onnx", "yolov5n-0.5": "yolov5n-0.5-decoded.onnx"}
+CASES = (
+    *(("yolov5n", target, "fp32", 1) for target in RUNTIMES),
+    ("yolov5n", "onnx", "int8", 1),
+    ("yolov5n", "ncnn", "bf16", 1),
+    *(("yolov5n", target, "fp32", 2) for target in RUNTIMES),
+    *(("yolov5n-0.5", target, "fp32", 1) for target in RUNTIMES),
+)
+
+
+def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
+    yield (
+        "Model",
+        "Runtime",
+        "Threads",
+        "Yardstick, ms",
+        "1280x720, ms",
+        "Times faster",
+        "640x640, ms",
+        "Times faster",
+    )
+    # A process each, so that no runtime's thread pool disturbs another's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for model, target, precision, threads in CASES:
+            bare, *ours = pool.submit(_measure, workspace, model, target, precision, threads).result()
+            runtime = RUNTIMES[target] + ("" if precision == "fp32" else f", {precision}")
+            yield (
+                model,
+                runtime,
+                threads,
+                f"{bare:.1f}",
+                *(cell for ms in ours for cell in (f"{ms:.1f}", f"{bare / ms:.2f}")),
+            )
+
+
+def _measure(workspace: Workspace, model: str, target: str, precision: str, threads: int) -> list[float]:
+    cv2.setNumThreads(threads)
+    frame = load_image(workspace.frame)
+    square = cv2.resize(frame, (640, 640))
+    for_frame, for_square = (workspace.detector(model, target, precision, threads=threads) for _ in range(2))
+    assert len(for_frame.detect(frame)) and len(for_square.detect(square))
+    bare = forward_pass(target, workspace.corpus / "models/onnx" / STOCK[model], workspace.scratch, threads)
+    return race([bare, lambda: for_frame.detect(frame), lambda: for_square.detect(square)], workspace.rounds)

@@ -1,0 +1,36 @@
+"""The models and images that the sections share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detsdk import Detector, export_model
+
+RUNTIMES = {"onnx": "ONNX Runtime", "ncnn": "ncnn", "mnn": "MNN"}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    corpus: Path
+    scratch: Path
+    rounds: int
+    peer_python: str | None
+    chart: Path | None
+
+    @property
+    def frame(self) -> Path:
+        return self.corpus / "frame-720p.jpg"
+
+    def checkpoint(self, model: str) -> Path:
+        return self.corpus / f"models/checkpoints/{model}.pt"
+
+    def export(self, model: str, target: str, precision: str | None = None) -> Path:
+        """The folder of a default export, which is made once."""
+        folder = self.scratch / f"{model}-{target}-{precision or 'fp32'}"
+        if not folder.exists():
+            calibration = self.corpus / "coco-yolo-txt" if precision == "int8" else None
+            export_model(self.checkpoint(model), target, folder, precision=precision, calibration=calibration)
+        return folder
+
+    def detector(self, model: str, target: str, precision: str | None = None, **options: Any) -> Detector:
+        return Detector.from_file(self.export(model, target, precision), **{"threads": 1, **options})

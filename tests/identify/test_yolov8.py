@@ -1,0 +1,49 @@
+"""Ultralytics' head layout, on a graph whose output is a table of known values."""
+
+import numpy as np
+import onnx
+import pytest
+
+from detsdk import Detector, export_model
+from detsdk.errors import ExportError, UnsupportedModelError
+from detsdk.formats.onnx_builder import GraphBuilder
+
+
+def model_file(path, points=0, per_point=3, **metadata):
+    """For 128x96. Every cell has a small box of no class, but cell 37 holds a dog."""
+    cells = np.concatenate(
+        [np.mgrid[s / 2 : 96 : s, s / 2 : 128 : s][::-1].reshape(2, -1) for s in (8, 16, 32)], axis=1
+    )
+    table = np.zeros((6 + points * per_point, cells.shape[1]), np.float32)
+    table[:2], table[2:4] = cells, 6
+    table[:6, 37] = (46, 22, 40, 20, 0.1, 0.8)
+    for point in range(points):
+        rows = table[6 + point * per_point :][:per_point]
+        rows[:2], rows[2:] = cells + point, 0.5
+    graph = GraphBuilder()
+    nothing = graph.op("Mul", graph.op("ReduceMean", "images", keepdims=0), np.zeros(1, np.float32))
+    graph.op("Add", table[None], nothing, output="output0")
+    metadata = {"names": "{0: 'cat', 1: 'dog'}", "imgsz": "[96, 128]", **metadata}
+    onnx.save(graph.model({"images": (1, 3, 96, 128)}, {"output0": None}, metadata), path)
+    return path
+
+
+@pytest.mark.parametrize(("points", "per_point"), [(0, 0), (17, 3), (4, 2)])
+def test_boxes_classes_and_keypoints(tmp_path, points, per_point):
+    detector = Detector.from_file(model_file(tmp_path / "m.onnx", points, per_point))
+    found = detector.detect(np.zeros((192, 256, 3), np.uint8))
+    assert (detector.spec.family, found.class_name.tolist()) == ("yolov8", ["dog"])
+    assert (found.xyxy.tolist(), found.confidence[0]) == ([[52, 24, 132, 64]], pytest.approx(0.8))
+    expected = [[[88 + 2 * point, 40 + 2 * point] for point in range(points)]] if points else None
+    assert found.to_dict()["landmarks"] == expected
+
+
+@pytest.mark.parametrize("metadata", [{"task": "segment"}, {"task": "obb"}, {"end2end": "True"}])
+def test_other_tasks_are_refused(tmp_path, metadata):
+    with pytest.raises(UnsupportedModelError, match=next(iter(metadata))):
+        Detector.from_file(model_file(tmp_path / "m.onnx", **metadata))
+
+
+def test_exporting_is_refused_with_the_remedy(tmp_path):
+    with pytest.raises(ExportError, match="yolo export"):
+        export_model(model_file(tmp_path / "m.onnx"), "ncnn", tmp_path / "out")
