@@ -161,6 +161,8 @@ class Detector:
         """Write the spec beside the model, so that later loads need neither a probe nor arguments."""
         weights = weights_of(self.path)
         spec = replace(self.spec, sha256=sha256_of(weights) if weights.is_file() else None)
+        if isinstance(self.size, int):
+            spec = replace(spec, long_side=self.size)
         write_bytes(spec_path(self.path), spec.to_json().encode())
         return spec_path(self.path)
 

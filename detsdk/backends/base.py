@@ -105,6 +105,10 @@ class Backend(ABC):
             raise InferenceError(f"The model takes {self.input.dtype}, not {tensor.dtype}.")
         return np.ascontiguousarray(tensor, self.input.dtype)
 
+    def stored_precision(self) -> str:
+        """What the file holds its weights in. It may read the file again."""
+        return "fp32"
+
     def calibrate(self, tensors: Iterable[Array]) -> None:
         """Measure value ranges for an emulated precision. Until then, such a backend runs in float."""
         raise OptionError("calibration= is for emulating NNIE's precisions on a .prototxt. Leave it out.")

@@ -12,8 +12,8 @@ class Bundle:
 
     def __init__(self, model: Path) -> None:
         model = model.absolute()
-        self._folder = model.parent
-        files = {model, weights_of(model), model.with_name(SIDE_FILE), model.with_name(f"{model.name}.data")}
+        self._model = model
+        files = {model, weights_of(model), model.with_name(SIDE_FILE)}
         files.update(model.rglob("*") if model.is_dir() else ())
         self._stamps = {path: _stamp(path) for path in files if path.is_file()}
 
@@ -23,7 +23,12 @@ class Bundle:
                 raise ModelFileError(
                     f"{path} changed after it was loaded, so no copy can be made. Load it again."
                 )
-        return {path.relative_to(self._folder).as_posix(): path.read_bytes() for path in self._stamps}
+        files = set(self._stamps)
+        if self._model.suffix.lower() == ".onnx":
+            from detsdk.formats.onnx_file import external_files
+
+            files |= external_files(self._model)
+        return {path.relative_to(self._model.parent).as_posix(): path.read_bytes() for path in files}
 
     @staticmethod
     def unpack(files: dict[str, bytes], folder: Path) -> None:

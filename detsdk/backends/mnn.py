@@ -30,6 +30,7 @@ class MnnBackend(Backend):
             raise DeviceError(
                 f"detsdk runs MNN on the CPU only, not on {options.device!r}. Use device='cpu'."
             )
+        self._path = path
         self.metadata = mnn_file.read_metadata(path)
         try:
             with native_stdout_hidden():
@@ -53,6 +54,9 @@ class MnnBackend(Backend):
         self._lock = threading.Lock()
         self._shape: tuple[int, ...] | None = None
         self._proven_shapes: set[tuple[int, ...]] = set()
+
+    def stored_precision(self) -> str:
+        return mnn_file.stored_precision(self._path)
 
     def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
         with self._lock:

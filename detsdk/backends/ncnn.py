@@ -15,6 +15,10 @@ from detsdk.formats.metadata import read_side_file, stated_size
 from detsdk.formats.ncnn_param import read_param
 from detsdk.formats.ncnn_shapes import baked_size
 
+_FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")  # it precedes each float16 kernel
+_FIRST_KERNEL_WITHIN = 1 << 20
+_INT8_SCALES = 8
+
 
 def load(path: Path, options: RunOptions) -> Backend:
     return NcnnBackend(path, options)
@@ -32,7 +36,9 @@ class NcnnBackend(Backend):
                 )
         self.metadata = param.metadata | read_side_file(path)
         width, height = baked_size(param, stated_size(self.metadata)) or (None, None)
-        self._net = load_net(param, weights_of(path).read_bytes(), options, str(path))
+        weights = weights_of(path).read_bytes()
+        self._net = load_net(param, weights, options, str(path))
+        self._halved = _FLOAT16_TAG in weights[:_FIRST_KERNEL_WITHIN]
         self._options, self._layers = options, param.layers
         self._input_name = param.input_layer.outputs[0]
         readers = {layer.kind for layer in param.layers if self._input_name in layer.inputs}
@@ -40,6 +46,11 @@ class NcnnBackend(Backend):
         self.input = InputInfo((1, 3, height, width), np.dtype(np.float32))
         self.output_names = param.output_names
         self.runtime = Runtime("ncnn", ncnn.__version__, options.device, options.threads, options.precision)
+
+    def stored_precision(self) -> str:
+        if any(layer.kind.startswith("Convolution") and layer.whole(_INT8_SCALES) for layer in self._layers):
+            return "int8"
+        return "fp16" if self._halved else "fp32"
 
     def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
         makers = {name: layer for layer in self._layers for name in layer.outputs}

@@ -44,7 +44,7 @@ class OrtBackend(Backend):
         self._session = _open_session(model, options)
         size = model.stat().st_size if isinstance(model, Path) else len(model)
         self._gateable = model if size <= _MOST_GATED_BYTES and options.device == "cpu" else None
-        self._options = options
+        self._options, self._path = options, model if isinstance(model, Path) else None
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _DTYPES:
             found = ", ".join(f"{item.name} ({item.type})" for item in inputs)
@@ -57,6 +57,11 @@ class OrtBackend(Backend):
         self.runtime = Runtime(
             "onnxruntime", onnxruntime.__version__, options.device, options.threads, emulates=emulates
         )
+
+    def stored_precision(self) -> str:
+        from detsdk.formats import onnx_file
+
+        return onnx_file.stored_precision(self._path) if self._path else "fp32"
 
     def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
         model = self._gateable

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 import sys
 from typing import Any
 
@@ -23,7 +24,9 @@ class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
-        except DetsdkError as error:
+        except BrokenPipeError:  # as after `| head`; click ends quietly
+            raise
+        except (DetsdkError, OSError) as error:
             raise click.ClickException(printable(str(error))) from error
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
@@ -43,6 +46,7 @@ def main() -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console cannot show is no failure
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that outputs are closed, as for Ctrl-C
     log = logging.getLogger("detsdk")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

@@ -115,6 +115,10 @@ class _Job:
         for argument in arguments:
             if not any(self.sources.images(argument)):
                 self._report(ImageError(f"There are no images in {argument}."))
+            if videos := self.sources.videos_within(argument):
+                say(f"Skipping {videos} video(s) in {argument}: a video must be named itself.", err=True)
+        if self.results:
+            self.results.check_names(path for argument in arguments for path in self.sources.images(argument))
         spread: dict[str, Any] = {"workers": self.workers, "scheduler": self.scheduler}
         with closing(detect_many(self.detector, waiting(), **spread, **self.selection)) as results:
             for result in progress(results, sum(1 for _ in waiting())):
@@ -177,6 +181,8 @@ class _Job:
 
     def _report(self, error: ImageError | None) -> None:
         self.failures += 1
+        if self.results:
+            self.results.write({"error": str(error)})
         say(f"Error: {error}", err=True)
 
 

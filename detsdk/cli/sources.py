@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from detsdk.cli.ledger import LEDGER_NAME, Ledger
 from detsdk.errors import OutputError
 from detsdk.pipeline.image import walk_images
 from detsdk.tasks.video import VIDEO_SUFFIXES, is_stream
-
-_OUTPUT_MARK = ".detsdk-output"
 
 
 class Sources:
@@ -23,7 +22,8 @@ class Sources:
         except ValueError:  # no files, or several drives
             self.root = Path.cwd()
         for output in self._outputs:
-            self._claim(output, [path.resolve() for path in paths if path.is_dir()])
+            self._check(output, [path.resolve() for path in paths if path.is_dir()])
+        self._ledgers = {folder: Ledger(folder) for folder in output_folders}
 
     def images(self, argument: Path) -> Iterator[Path]:
         if not argument.is_dir():
@@ -33,6 +33,9 @@ class Sources:
                    if folder.is_relative_to(argument.resolve())]  # fmt: skip
         yield from (path for path in walk_images(argument) if not any(map(path.is_relative_to, skipped)))
 
+    def videos_within(self, argument: Path) -> int:
+        return sum(map(is_video, argument.iterdir())) if argument.is_dir() else 0
+
     def destination(self, folder: Path, source: Path, ending: str = "") -> Path:
         """`source` mirrored below `folder`, so that equal names in different folders stay apart."""
         absolute = Path(os.path.abspath(source))  # noqa: PTH100  (unlike resolve, it keeps a link's own name)
@@ -40,25 +43,18 @@ class Sources:
         path = folder / inside.with_name(inside.name + ending)
         if path.resolve() in (*self._files, source.resolve()):
             raise OutputError(f"Writing {path} would overwrite an input. Choose another folder.")
+        self._ledgers[folder].claim(path)
         return path
 
-    def _claim(self, output: Path, folders: list[Path]) -> None:
+    def _check(self, output: Path, folders: list[Path]) -> None:
         """A folder within the sources is left out of them, but only if it holds nothing of the user's."""
-        mark = output / _OUTPUT_MARK
         inside = any(output.is_relative_to(folder) for folder in folders)
-        holds_inputs = output in folders or (inside and not mark.exists() and any(walk_images(output)))
+        is_ours = (output / LEDGER_NAME).exists()
+        holds_inputs = output in folders or (inside and not is_ours and any(walk_images(output)))
         root = self.root.resolve()
         mirrors = (output / folder.relative_to(root) for folder in folders if folder.is_relative_to(root))
         if holds_inputs or (not inside and any(m.is_relative_to(f) for m in mirrors for f in folders)):
             raise OutputError(f"Writing into {output} could overwrite an input. Choose another folder.")
-        if inside:
-            try:
-                output.mkdir(parents=True, exist_ok=True)
-                mark.touch()
-            except OSError as error:
-                raise OutputError(
-                    f"Cannot write into {output}: {error.strerror}. Choose another folder."
-                ) from error
 
 
 def is_video(argument: Path | str | int) -> bool:

@@ -30,7 +30,8 @@ def anchors_in_graph(model: ir.Model, spec: ModelSpec, canvas: Size) -> Anchors:
         ir.convenience.replace_all_uses_with(head, zeros, replace_graph_outputs=True)
     tidy(decoder)
     backend = OrtBackend(to_proto(decoder).SerializeToString(), RunOptions(threads=1))
-    outputs = backend.run(np.zeros((1, 3, canvas[1], canvas[0]), np.float32), spec.outputs)
+    pixels = np.zeros(static_shape(model.graph.inputs[0]) or (), np.float32)
+    outputs = [output[:1] for output in backend.run(pixels, spec.outputs)]
     per_cell = outputs[0].shape[1] // sum(cell_count(canvas, stride) for stride in spec.strides)
     levels = level_views(outputs, "stacked", spec.strides, per_cell, canvas)
     sizes = np.array([level[:, 0, 2:4] for level in levels], float).round(_ANCHOR_DECIMALS).tolist()

@@ -10,7 +10,7 @@ from typing import Any
 from detsdk.arrays import Size
 from detsdk.backends import weights_of
 from detsdk.detector import Detector
-from detsdk.errors import DetsdkError, ExportError, OptionError, VerificationError
+from detsdk.errors import DetsdkError, ExportError, IdentificationError, OptionError, VerificationError
 from detsdk.export.agreement import Agreement
 from detsdk.export.check import make_check, run_check
 from detsdk.export.compare import compare
@@ -92,7 +92,13 @@ def export_model(
             # One thread: on a busy machine, ncnn's spinning workers are ten times slower than none.
             return cleanup.enter_context(Detector.load(path, threads=1, **facts))
 
-        original = loaded(model, anchors=anchors, landmarks=landmarks, names=names)
+        try:
+            original = loaded(model, anchors=anchors, landmarks=landmarks, names=names)
+        except IdentificationError:
+            if size is None:
+                raise
+            # The size asked for may be the only one that the source runs at.
+            original = loaded(model, anchors=anchors, landmarks=landmarks, names=names, size=size)
         source = read_source(original)
         shared = loaded(save_onnx(source.graph, source.spec, scratch / "cut.onnx"))
         shared.path = original.path

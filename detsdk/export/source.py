@@ -69,7 +69,8 @@ def read_source(detector: Detector) -> Source:
         return Source(ir.from_proto(proto), planes)
 
     canvas = spec.size or (DEFAULT_LONG_SIDE, DEFAULT_LONG_SIDE)
-    model = _simplified(proto, canvas)
+    batch = detector.backend.input.shape[0] or 1  # its reshapes may hold that, until they are cut off
+    model = _simplified(proto, canvas, batch)
     if spec.layout == "decoded":
         planes = replace(planes, anchors=anchors_in_graph(model, spec, canvas))
     cut_at_heads(model, spec, canvas)
@@ -81,7 +82,7 @@ def read_source(detector: Detector) -> Source:
         shuffles_to_gathers,
     ):
         rewrite(model)
-        graphs.set_size(model, canvas)
+        graphs.set_size(model, canvas, batch)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     if spec.channel_order == "bgr":
         reverse_input_channels(model)
@@ -106,7 +107,7 @@ def _read(path: Path) -> onnx.ModelProto:
     return importlib.import_module(f"detsdk.formats.{_READERS[suffix]}").read_graph(path)
 
 
-def _simplified(proto: onnx.ModelProto, canvas: Size) -> ir.Model:
+def _simplified(proto: onnx.ModelProto, canvas: Size, batch: int) -> ir.Model:
     """At one size, with everything that does not depend on the pixels computed."""
     opset = next((item.version for item in proto.opset_import if item.domain in ("", "ai.onnx")), OPSET)
     try:
@@ -116,13 +117,13 @@ def _simplified(proto: onnx.ModelProto, canvas: Size) -> ir.Model:
         model.ir_version = max(model.ir_version, IR_VERSION)
         passes.RemoveInitializersFromInputsPass()(model)
         widen_to_float32(model)
-        graphs.set_size(model, canvas)
+        graphs.set_size(model, canvas, batch)
         onnxscript.optimizer.optimize(model, 4, input_size_limit=_FOLD_LIMIT, output_size_limit=_FOLD_LIMIT)
         graphs.apply_rules(model, fuse_batchnorm_into_conv_rule)
     except (RuntimeError, ValueError) as error:
         raise ExportError(f"The graph cannot be simplified: {error}. Export from the .pt instead.") from error
     passes.ClearMetadataAndDocStringPass()(model)  # exporters leave their machine's paths there
-    graphs.set_size(model, canvas)
+    graphs.set_size(model, canvas, batch)
     return model
 
 

@@ -11,6 +11,7 @@ from detsdk.spec import METADATA_KEY
 BIZ_CODE_KEY = "bizCode"
 _SEAL = re.compile(rb"detsdk-sha256:([0-9a-f]{64})\n")
 _BLANK_DIGEST = b"0" * 64
+_CONVOLUTION, _FLOAT16_KERNEL = 9, 3  # values of OpParameter and of IDSTQuan.type
 
 
 def unsealed_biz_code(spec_json: str) -> str:
@@ -40,8 +41,13 @@ def read_metadata(path: Path) -> dict[str, str]:
     return metadata
 
 
+def stored_precision(path: Path) -> str:
+    """Of a file that MNN has loaded, and so has verified."""
+    return _Flatbuffer(path.read_bytes()).precision()
+
+
 class _Flatbuffer:
-    """Just enough of MNN's schema: Net.bizCode, and Net.extraInfo.buffer, a nested table of attributes."""
+    """Just enough of MNN's schema: Net.bizCode, the attributes in Net.extraInfo, and how kernels are stored."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -56,14 +62,24 @@ class _Flatbuffer:
                 found[self._string(self._field(attribute, 3))] = self._string(self._field(attribute, 0))
         return found
 
+    def precision(self) -> str:
+        operators = self._field(self._follow(0), 3)
+        for index in range(self._u32(operators)):
+            operator = self._follow(operators + 4 + 4 * index)
+            if self._byte(operator, 1) == _CONVOLUTION and (
+                packed := self._field(self._field(operator, 2), 3)
+            ):
+                return "fp16" if self._byte(packed, 2) == _FLOAT16_KERNEL else "int8"
+        return "fp32"
+
     def _u32(self, position: int) -> int:
         return struct.unpack_from("<I", self._data, position)[0]
 
     def _follow(self, position: int) -> int:
         return position + self._u32(position)
 
-    def _field(self, table: int, slot: int) -> int:
-        """Where a reference field points, or 0 if it or its table is absent."""
+    def _slot(self, table: int, slot: int) -> int:
+        """Where a field is, or 0 if it or its table is absent."""
         if not table:
             return 0
         vtable = table - struct.unpack_from("<i", self._data, table)[0]
@@ -71,7 +87,15 @@ class _Flatbuffer:
         if entry >= struct.unpack_from("<H", self._data, vtable)[0]:
             return 0
         (offset,) = struct.unpack_from("<H", self._data, vtable + entry)
-        return self._follow(table + offset) if offset else 0
+        return table + offset if offset else 0
+
+    def _field(self, table: int, slot: int) -> int:
+        position = self._slot(table, slot)
+        return position and self._follow(position)
+
+    def _byte(self, table: int, slot: int) -> int:
+        position = self._slot(table, slot)
+        return position and self._data[position]
 
     def _string(self, position: int) -> str:
         return self._data[position + 4 : position + 4 + self._u32(position)].decode() if position else ""

@@ -82,7 +82,7 @@ def read_param(path: Path) -> Param:
 def _parse_layer(words: list[str]) -> Layer:
     kind, name, input_count, output_count, *rest = words
     inputs, blobs = int(input_count), int(input_count) + int(output_count)
-    starts_a_branch = kind in ("Input", "MemoryData")
+    starts_a_branch = kind in ("Input", "MemoryData", "pnnx.Attribute")
     if not (0 if starts_a_branch else 1) <= inputs < blobs <= len(rest):
         raise ValueError(f"layer {name} lacks an input or an output")
     if any(len(word.encode()) > _MAX_NAME_BYTES for word in (kind, name, *rest[:blobs])):

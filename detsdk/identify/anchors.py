@@ -1,7 +1,7 @@
 """Establishes a raw-head model's anchors by measurement.
 
 The anchors of one cell are trained on the same objects, so the right anchors make them decode to the
-same size. That fixes their ratios. The drawn shapes' known sizes then give a coarse check of scale.
+same size. That fixes their ratios.
 """
 
 from collections.abc import Sequence
@@ -39,9 +39,6 @@ _TOLERANCE, _TOLERANCE_PER_LOGIT, _SURE_LOGIT = 0.07, 0.03, -3.0
 # A model that is sure of nothing must instead match closely on its best few ratios.
 _FEWEST_SURE, _FALLBACK_RATIOS, _FALLBACK_TOLERANCE = 2, 4, 0.12
 
-SURE_OBJECTNESS = 0.05
-_SHAPES_FOR_SCALE, _CENTRE_TOLERANCE, _SCALE_TOLERANCE = 25, 0.12, 0.22
-
 
 @dataclass(frozen=True)
 class Ratio:
@@ -77,18 +74,3 @@ def misfit(anchors: Anchors, ratios: Sequence[Ratio]) -> float:
         limits = [_FALLBACK_TOLERANCE] * _FALLBACK_RATIOS
     errors = (np.abs(ratio.log_ratio - steps[ratio.level, ratio.index]).max() for ratio in ratios)
     return float(max((error / limit for error, limit in zip(errors, limits, strict=False)), default=np.inf))
-
-
-def scale_is_wrong(found_and_drawn: Sequence[tuple[Floats, Floats]]) -> bool:
-    """Whether three quarters of the surest boxes are all too large or all too small for their shapes."""
-    matches = []
-    for rows, shapes in found_and_drawn:
-        for shape in shapes:
-            near = rows[(np.abs(rows[:, :2] - shape[:2]) < _CENTRE_TOLERANCE * shape[2:]).all(axis=1)]
-            if len(near):
-                best = near[near[:, 4].argmax()]
-                matches.append((best[4], np.log(np.maximum(best[2:4], 1e-3) / shape[2:]).mean()))
-    if len(matches) < _SHAPES_FOR_SCALE // 2:
-        return False
-    low, high = np.percentile([error for _, error in sorted(matches)[-_SHAPES_FOR_SCALE:]], [25, 75])
-    return bool(low > _SCALE_TOLERANCE or high < -_SCALE_TOLERANCE)

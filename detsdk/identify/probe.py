@@ -7,7 +7,7 @@ import numpy as np
 from detsdk.arrays import Array, Floats, Size
 from detsdk.backends.base import Backend
 from detsdk.errors import UnsupportedModelError
-from detsdk.pipeline.generated import Scene, generated_scene
+from detsdk.pipeline.generated import Scene, generated_scene, lone_shapes
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.tensor import TensorFormat, TensorWriter
 from detsdk.spec import MAX_CANVAS_SIDE, ModelSpec
@@ -54,6 +54,10 @@ class Probe:
         seeds = range(1, min(max(count + 1, _FEWEST_PICTURES), _MOST_PICTURES))
         scenes = (generated_scene(self.canvas, seed) for seed in seeds)
         return [(self._first_scene, self.first), *((scene, self._run(scene)) for scene in scenes)]
+
+    def runs_on_lone_shapes(self) -> list[tuple[Scene, dict[str, Floats]]]:
+        scenes = (lone_shapes(self.canvas, seed) for seed in range(max(2, len(self.runs) // 2)))
+        return [(scene, self._run(scene)) for scene in scenes]
 
     def _run(self, scene: Scene) -> dict[str, Floats]:
         batch = self._backend.input.shape[0] or 1

@@ -8,12 +8,13 @@ import numpy as np
 from detsdk.arrays import Floats
 from detsdk.errors import IdentificationError, OptionError, UnsupportedModelError
 from detsdk.identify import anchors as measured
+from detsdk.identify import scale
 from detsdk.identify.decoded import are_probabilities
 from detsdk.identify.finding import PROBE, Finding
 from detsdk.identify.given import ARGUMENT, Given
 from detsdk.identify.probe import Probe
 from detsdk.identify.shapes import ANCHORS_PER_CELL, Arrangement, per_stride, tilings
-from detsdk.pipeline.decode import decode, logit, sigmoid
+from detsdk.pipeline.decode import decode_levels, logit, sigmoid
 from detsdk.pipeline.layouts import level_views
 from detsdk.spec import Anchors, ModelSpec
 
@@ -171,14 +172,15 @@ def _scale_is_wrong(probe: Probe, finding: Finding, anchors: Anchors) -> bool:
         activation=finding.activation,
         outputs=finding.outputs,
     )
-    pairs = [
-        (
-            decode([outputs[name] for name in spec.outputs], spec, probe.canvas, measured.SURE_OBJECTNESS),
-            scene.boxes,
+
+    def rows(outputs: dict[str, Floats]) -> list[Floats]:
+        return decode_levels(
+            [outputs[name] for name in spec.outputs], spec, probe.canvas, scale.SURE_OBJECTNESS
         )
-        for scene, outputs in probe.runs
-    ]
-    return measured.scale_is_wrong(pairs)
+
+    return scale.strides_disagree([rows(outputs) for _, outputs in probe.runs]) or scale.shapes_disagree(
+        (np.concatenate(rows(outputs)), scene.boxes) for scene, outputs in probe.runs_on_lone_shapes()
+    )
 
 
 def _another_family(reason: str) -> UnsupportedModelError:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
+
 from detsdk.arrays import Size
 from detsdk.backends.base import Backend
 from detsdk.errors import IdentificationError, InferenceError, UnsupportedModelError
@@ -45,7 +47,7 @@ def survey(backend: Backend, given: Given) -> ModelSpec:
         size=None if any_size else canvas,
         long_side=min(max(hint or [DEFAULT_LONG_SIDE]), MAX_CANVAS_SIDE) if any_size else max(canvas),
         channel_order=form.channel_order,
-        precision="fp16" if half else "int8" if form.as_bytes else "fp32",
+        precision="fp16" if half else "int8" if form.as_bytes else backend.stored_precision(),
         sources={
             **dict.fromkeys(("family", "activation"), PROBE),
             **dict.fromkeys(("layout", "outputs", "strides"), "output shapes"),
@@ -56,7 +58,7 @@ def survey(backend: Backend, given: Given) -> ModelSpec:
             "anchors": finding.anchors_source,
             "size": _GRAPH if backend.input.fixed_size else PROBE,
             "long_side": "size" if not any_size else _METADATA if hint else _DEFAULT,
-            "precision": "input type",
+            "precision": _GRAPH,
         },
     )
 
@@ -71,6 +73,17 @@ def _refuse_other_tasks(metadata: Mapping[str, str]) -> None:
         raise UnsupportedModelError(
             "The model chooses its own final boxes (end2end). Export it again with nms=False and end2end=False."
         )
+
+
+def _refuse_crushed_scores(backend: Backend, probe: Probe) -> None:
+    """Where pixels and probabilities share one 8-bit scale, every score rounds to 0 or to over 1."""
+    for table in probe.first.values():
+        in_pixels = table.ndim == 2 and table.max(initial=0) > min(probe.canvas) * 0.8
+        if in_pixels and len(np.unique(table.ravel()[::7])) <= 256 and backend.stored_precision() == "int8":
+            raise UnsupportedModelError(
+                "The model's decoding was quantised, so its scores are lost among its coordinates. Quantise "
+                "the float model with `detsdk export MODEL --to onnx --precision int8 --calibration DIR`."
+            )
 
 
 def _canvases(backend: Backend, given: Given) -> Iterator[Size]:
@@ -91,6 +104,7 @@ def _first_recognised(backend: Backend, given: Given) -> tuple[Size, Finding]:
         except InferenceError as error:
             failure = failure or error
             continue
+        _refuse_crushed_scores(backend, probe)
         for recognise in _RECOGNISERS:
             if finding := recognise(probe, given):
                 return canvas, finding

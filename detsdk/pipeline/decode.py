@@ -6,6 +6,7 @@ Only rows whose objectness passes the threshold are ever read in full.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +31,16 @@ def logit(probabilities: Array) -> Floats:
 def decode(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
     """The rows of one image whose objectness may exceed `threshold`, as float32."""
     return _DECODERS[spec.layout](outputs, spec, canvas, threshold)
+
+
+def decode_levels(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> list[Floats]:
+    """Like `decode` for raw heads, with the rows of each stride apart."""
+    assert spec.anchors is not None
+    views = level_views(outputs, spec.layout, spec.strides, len(spec.anchors[0]), canvas)
+    return [
+        _from_views([view], [None], replace(spec, strides=(stride,), anchors=(anchors,)), canvas, threshold)
+        for view, stride, anchors in zip(views, spec.strides, spec.anchors, strict=True)
+    ]
 
 
 def decode_cells(heads: Sequence[Cells], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:

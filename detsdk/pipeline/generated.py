@@ -1,6 +1,6 @@
 """Pictures of overlapping ellipses, cartoon faces and plates, on which a detector reacts enough to be measured.
 
-Stored checks name a picture by its seed, so the pixels must never change: this uses only integer
+Stored checks name a picture by its seed, so `generated_scene` must never change: it uses only integer
 arithmetic and `random.random`, whose sequence Python guarantees.
 """
 
@@ -61,6 +61,41 @@ def generated_scene(size: Size, seed: int) -> Scene:
             _paint_face(picture, x, y, across, down, [light * 62 // 100, light * 75 // 100, light])
         boxes.append((x, y, 2 * across + 1, 2 * down + 1))
     return Scene(picture, np.array(boxes, np.float32))
+
+
+def lone_shapes(size: Size, seed: int) -> Scene:
+    """Shapes that touch neither one another nor the border, so that the right box for each is plain."""
+    source = random.Random(seed)
+    picture = np.full((size[1], size[0], 3), [source.randrange(60, 200) for _ in range(3)], np.uint8)
+    boxes = np.empty((0, 4))
+    for reach in (*_LARGE_REACHES[seed % 3 :: -1], *sorted(_REACHES[3:] * 4, reverse=True)):
+        kind = source.randrange(4)
+        across, down = {0: (reach + 8, (reach + 8) // 3), 1: (reach * 78 // 100, reach)}.get(
+            kind, (reach, reach)
+        )
+        room = np.array([across, down]) * 1.3 + 2
+        if (2 * room >= size).any():
+            continue
+        places = (
+            np.array([source.uniform(edge, side - edge) for edge, side in zip(room, size, strict=True)])
+            for _ in range(20)
+        )
+        free = (
+            place
+            for place in places
+            if (np.abs(boxes[:, :2] - place) > room + 0.6 * boxes[:, 2:]).any(axis=1).all()
+        )
+        if (place := next(free, None)) is None:
+            continue
+        x, y = map(int, place)
+        if kind == 0:
+            _paint_plate(picture, x, y, across, down, [source.randrange(128) for _ in range(7)])
+        elif kind == 1:
+            _paint_face(picture, x, y, across, down, [124, 150, 200])
+        else:
+            _paint(picture, x, y, across, down, [source.randrange(256) for _ in range(3)])
+        boxes = np.vstack([boxes, (x, y, 2 * across + 1, 2 * down + 1)])
+    return Scene(picture, boxes.astype(np.float32))
 
 
 def _paint_face(picture: Array, x: int, y: int, across: int, down: int, skin: list[int]) -> None:

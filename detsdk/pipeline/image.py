@@ -21,7 +21,8 @@ ImageLike: TypeAlias = Array | PathLike | bytes | Any
 
 MAX_PIXELS = 250_000_000
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".jp2"}
+    {".heic", ".heif"}  # OpenCV cannot decode these, but a folder of them must say so
+    | {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".jp2"}
     | {".pbm", ".pgm", ".ppm"}
 )
 _HEADER_BYTES = 4096
@@ -69,7 +70,12 @@ def save_image(path: PathLike, image: Array) -> None:
 
 def walk_images(folder: Path) -> Iterator[Path]:
     """The images below `folder` in name order. Hidden files, such as macOS's `._` twins, are left out."""
-    for parent, folders, names in os.walk(folder):
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # links can form a loop
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             if not name.startswith(".") and Path(name).suffix.lower() in IMAGE_SUFFIXES:

@@ -151,14 +151,14 @@ def _in_processes(detector: Detector, workers: int, options: dict[str, Any]) -> 
         models.close()
 
 
-_worker_detector: list[Detector] = []
+_worker_model: list[bytes] = []
 
 
 def _start_worker(models: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     cv2.setNumThreads(1)
-    _worker_detector.append(pickle.loads(models.get()))
+    _worker_model.append(models.get())
 
 
 def _exit_with_parent() -> None:
@@ -170,7 +170,7 @@ def _exit_with_parent() -> None:
 
 
 def _work_here(chunk: list[ImageLike], options: dict[str, Any]) -> list[Result]:
-    detect = detect_function(_worker_detector[0], **options)
+    detect = detect_function(_loaded(_worker_model[0], threading.get_ident()), **options)
     return [_detect_one(detect, image) for image in chunk]
 
 

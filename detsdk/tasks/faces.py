@@ -28,7 +28,7 @@ def align_faces(image: ImageLike, found: Detections, size: int | Size = ARCFACE_
     """
     if found.landmarks is None or found.landmarks.shape[1] != len(ARCFACE_TEMPLATE):
         raise OptionError("Aligning needs five landmarks. Use a face model, such as face-starter.")
-    width, height = size if isinstance(size, tuple | list) else (size, size)
+    width, height = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
     if not all(isinstance(side, Integral) and 1 <= side <= _LARGEST_CROP for side in (width, height)):
         raise OptionError(f"A crop's sides must be from 1 to {_LARGEST_CROP} pixels, not {size!r}.")
     pixels = np.ascontiguousarray(load_image(image))

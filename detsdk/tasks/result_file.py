@@ -6,9 +6,11 @@ lines once the job is whole, so it is never seen half written.
 
 import hashlib
 import json
+import os
 import tempfile
 from array import array
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -51,14 +53,12 @@ class ResultFile:
         )
         if self._journal.exists() and not resume:
             raise OutputError(f"{self._journal} exists. Resume that job (--resume), or choose another name.")
-        if (
-            format != "jsonl"
-            and self._path.exists()
-            and not (format == "yolo" and _is_empty_folder(self._path))
-        ):
+        taken = self._path.exists() and not (format == "yolo" and _is_empty_folder(self._path))
+        if taken and not self._journal.exists():
             raise OutputError(
                 f"{self._path} exists, so it is finished or not this job's. Choose another name."
             )
+        self._incomplete = False
         try:
             self._done = self._recover() if self._journal.exists() else np.empty(0, np.int64)
             self._journal.parent.mkdir(parents=True, exist_ok=True)
@@ -73,9 +73,16 @@ class ResultFile:
         place = np.searchsorted(self._done, key)
         return bool(place < len(self._done) and self._done[place] == key)
 
+    def check_names(self, sources: Iterable[PathLike]) -> None:
+        """Fail now, not when the job ends, if two sources would get one name in COCO or YOLO output."""
+        if self._format != "jsonl":
+            deque(self._named({"source": os.fspath(source)} for source in sources), maxlen=0)
+
     def write(self, record: Mapping[str, Any]) -> None:
         """A record of an error is left out, so that resuming tries that image again."""
-        if "error" not in record:
+        if "error" in record:
+            self._incomplete = True
+        else:
             try:
                 self._stream.write(json.dumps({"job": self._job, **record}).encode() + b"\n")
             except OSError as error:
@@ -88,7 +95,8 @@ class ResultFile:
         self._stream.close()
         if failure is None and self._format != "jsonl":
             self._write_coco() if self._format == "coco" else self._write_yolo()
-            self._journal.unlink()
+            if not self._incomplete:
+                self._journal.unlink()
         elif failure is not None and not self._journal.stat().st_size:
             self._journal.unlink()
 
@@ -118,22 +126,30 @@ class ResultFile:
                 f"A line of {self._journal} is damaged. Delete that line and resume."
             ) from error
 
-    def _named_records(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        seen: set[int] = set()
+    def _named_records(self) -> Iterator[tuple[str | int, dict[str, Any]]]:
         with self._journal.open("rb") as stream:
-            for number, record in enumerate(map(self._parse, stream)):
-                source = Path(record.get("source") or str(number)).absolute()
-                root = Path(self._root or source.parent).absolute()
-                inside = source.is_relative_to(root) and ".." not in source.relative_to(root).parts
-                name = (source.relative_to(root) if inside else Path(source.name)).with_suffix("").as_posix()
-                name += f"_{record['frame']:06}" if "frame" in record else ""
-                if _key(name) in seen:
-                    raise OutputError(
-                        f"Two images would both be called {name} in {self._format} output. Rename one and start "
-                        f"again, or use the JSON lines in {self._journal}."
-                    )
-                seen.add(_key(name))
-                yield name, record
+            yield from self._named(map(self._parse, stream))
+
+    def _named(self, records: Iterable[dict[str, Any]]) -> Iterator[tuple[str | int, dict[str, Any]]]:
+        seen: set[int] = set()
+        for number, record in enumerate(records):
+            source = Path(record.get("source") or str(number)).absolute()
+            root = Path(self._root or source.parent).absolute()
+            inside = source.is_relative_to(root) and ".." not in source.relative_to(root).parts
+            name: str | int = (
+                (source.relative_to(root) if inside else Path(source.name)).with_suffix("").as_posix()
+            )
+            if "frame" in record:
+                name = f"{name}_{record['frame']:06}"
+            elif self._format == "coco" and source.stem.isascii() and source.stem.isdecimal():
+                name = int(source.stem)
+            if (key := _key(str(name))) in seen:
+                raise OutputError(
+                    f"{source} and another image would both be called {name} in {self._format} output. "
+                    "Rename one, run their folders apart, or use JSON lines."
+                )
+            seen.add(key)
+            yield name, record
 
     def _write_coco(self) -> None:
         categories, separator = category_ids(self._names), ""
@@ -142,7 +158,7 @@ class ResultFile:
             for name, record in self._named_records():
                 for class_id, (left, top, right, bottom), score in _objects(record):
                     entry = {
-                        "image_id": int(name) if name.isascii() and name.isdecimal() else name,
+                        "image_id": name,
                         "category_id": categories[class_id],
                         "bbox": [left, top, round(right - left, 3), round(bottom - top, 3)],
                         "score": score,
@@ -164,11 +180,9 @@ class ResultFile:
                         f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
                         for class_id, (left, top, right, bottom), _ in _objects(record)
                     ]
-                    (labels / name).parent.mkdir(parents=True, exist_ok=True)
+                    (labels / str(name)).parent.mkdir(parents=True, exist_ok=True)
                     (labels / f"{name}.txt").write_text("".join(lines))
-                if self._path.exists():
-                    self._path.rmdir()
-                labels.rename(self._path)
+                _add_missing(labels, self._path)
         except OSError as error:
             raise OutputError(
                 f"Cannot write {self._path}: {error.strerror}. Mend that, then resume."
@@ -177,6 +191,15 @@ class ResultFile:
 
 def _objects(record: dict[str, Any]) -> Iterator[tuple[int, list[float], float]]:
     return zip(record["class_id"], record["xyxy"], record["confidence"], strict=True)
+
+
+def _add_missing(new: Path, folder: Path) -> None:
+    """A resumed job leaves alone the labels that it wrote before, which may have been corrected since."""
+    if not folder.exists():
+        new.rename(folder)
+    elif new.is_dir():
+        for item in new.iterdir():
+            _add_missing(item, folder / item.name)
 
 
 def _is_empty_folder(path: Path) -> bool:

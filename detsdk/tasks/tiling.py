@@ -27,6 +27,9 @@ def detect_function(
     detector: Detector, tile: int | None = None, **options: Any
 ) -> Callable[[Any], Detections]:
     """`detect`, or `detect_tiled` if `tile` is given, with options that have been checked."""
+    known = asdict(Selection())
+    if unknown := options.keys() - known.keys():
+        raise OptionError(f"There is no option {min(unknown)!r}. Choose among: {', '.join(known)}, tile.")
     selection = Selection(**options)
     selection.class_ids(detector.spec.names)
     if tile is None:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,13 +18,14 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.errors import ImageError
 from detsdk.files import PathLike
+from detsdk.formats.video_container import is_cut_short
 from detsdk.tasks.tiling import detect_function
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".flv", ".wmv"}
 )
 _EXACTLY_COUNTED = (".mp4", ".m4v", ".mov", ".avi")  # other containers only estimate their length
-_WHOLE_ENOUGH = 0.9  # edit lists hide a few frames of a whole file
+_WHOLE_ENOUGH = 0.5  # edit lists can hide many frames of a whole file
 _FRAMES_AHEAD = 4
 _TIMEOUT_MILLISECONDS = 15_000
 _USUAL_FPS = 25.0
@@ -60,6 +62,9 @@ class VideoSource:
     """Frames, read on a thread of their own. A live source keeps only its newest frame; a file keeps all."""
 
     def __init__(self, source: PathLike | int, live: bool | None = None) -> None:
+        source = int(source) if isinstance(source, Integral) else source
+        if not isinstance(source, int | str | os.PathLike):
+            raise ImageError(f"A video must be a path, a camera index or a stream address, not {source!r}.")
         self._is_file = not isinstance(source, int) and not is_stream(source)
         self.name = _shown_name(source)
         """Safe to show: a stream's password and query are left out."""
@@ -85,7 +90,8 @@ class VideoSource:
                 self._changed.notify_all()
             yield frame
         exact = self._is_file and Path(self.name).suffix.lower() in _EXACTLY_COUNTED
-        if not self._closing and self._read <= (_WHOLE_ENOUGH * self.length if exact and self.length else 0):
+        too_few = self._read <= (_WHOLE_ENOUGH * self.length if exact and self.length else 0)
+        if not self._closing and (too_few or (self._is_file and is_cut_short(Path(self.name)))):
             raise ImageError(
                 f"{self.name} is truncated or damaged: it ends after {self._read} frames. Copy it again."
             )

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 
@@ -194,3 +195,9 @@ def test_a_missing_runtime_gives_the_install_command(exported, starter, target, 
             print(error)
     """
     assert f'pip install "detsdk[{target}]"' in run_python(code, exported(starter, target)).stdout
+
+
+def test_a_pickle_carries_external_weights(starter, tmp_path, astronaut):
+    onnx.save(onnx.load(starter), tmp_path / "m.onnx", save_as_external_data=True, location="weights_data")
+    copy = pickle.loads(pickle.dumps(Detector.from_file(tmp_path / "m.onnx", threads=1)))
+    assert len(copy.detect(astronaut))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from detsdk import Detector, DetsdkError
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.formats.checkpoint import read_graph
-from tests.checkpoint.writer import Call, Stored, conv, network, save
+from tests.checkpoint.writer import Call, Stored, Verbatim, conv, network, save
 
 
 def tiny(name="a"):
@@ -84,3 +84,11 @@ def test_a_damaged_pickle_loads_or_gives_our_error(tmp_path_factory, seed):
             new.writestr(name, data)
     with contextlib.suppress(DetsdkError):
         assert read_graph(path.with_name("damaged.pt")).graph.output
+
+
+@pytest.mark.parametrize("names", [np.array(["猫"]), np.array(["猫"], object), [np.str_("猫")], {"0": "猫"}])
+def test_names_and_counts_that_came_from_numpy_or_json(tmp_path, names):
+    model = tiny()
+    model.state["names"] = Verbatim(names)
+    model.state["_modules"]["model"].state["_modules"]["2"].state["nc"] = np.int64(1)
+    assert Detector.from_file(save(tmp_path / "best.pt", {"model": model})).spec.names == ("猫",)

@@ -24,6 +24,13 @@ class Call:
 
 
 @dataclass
+class Verbatim:
+    """Pickles as Python would, even if it is an array."""
+
+    value: Any
+
+
+@dataclass
 class Stored:
     name: str
     state: dict
@@ -76,7 +83,7 @@ def save(path, root):
         stream = io.BytesIO()
         pickler = pickle.Pickler(stream, 2)
         pickler.fast = True  # no memo, whose numbers would clash
-        pickler.dump(item)
+        pickler.dump(item.value if isinstance(item, Verbatim) else item)
         return stream.getvalue()[2:-1]
 
     with zipfile.ZipFile(path, "w") as archive:

@@ -152,3 +152,48 @@ def test_an_error_is_one_message_and_names_cannot_drive_the_terminal(photos):
     done = run("detect", "missing.onnx", photos, status=1)
     assert done.stdout == "" and done.stderr.startswith("Error: ") and "does not exist" in done.stderr
     assert "\\x1b[2J" in run("detect", "face-starter", photos, "--names", "\x1b[2J", *QUICK).stdout
+
+
+def test_saving_replaces_only_what_it_wrote(photos):
+    theirs = (photos / "b/photo.png").read_bytes()
+    for _ in range(2):
+        run("detect", "face-starter", photos / "照片.JPG", "--save", photos / "b", *QUICK)
+    assert (
+        "did not write it"
+        in run("detect", "face-starter", photos / "a", "--save", photos / "b", status=1).stderr
+    )
+    assert (photos / "b/photo.png").read_bytes() == theirs
+
+
+@pytest.mark.parametrize("form", ["coco", "yolo"])
+def test_a_job_with_a_bad_image_resumes_once_that_is_mended(photos, tmp_path, form):
+    (photos / "a/0139.png").write_bytes(b"junk")
+    command = (
+        "detect",
+        "face-starter",
+        photos,
+        "--output",
+        tmp_path / "r",
+        "--format",
+        form,
+        "--resume",
+        *QUICK,
+    )
+    run(*command, status=1)
+    shutil.copy(photos / "a/photo.png", photos / "a/0139.png")
+    run(*command)
+    assert not (tmp_path / "r.partial").exists()
+    if form == "coco":
+        ids = {entry["image_id"] for entry in json.loads((tmp_path / "r").read_text())}
+        assert ids == {139, "a/photo", "b/photo", "照片"}
+    else:
+        assert len(list((tmp_path / "r").rglob("*.txt"))) == 4
+
+
+def test_two_images_of_one_id_stop_the_job_before_it_starts(photos, tmp_path):
+    for name in ("1.png", "a/01.png"):
+        shutil.copy(photos / "a/photo.png", photos / name)
+    done = run(
+        "detect", "face-starter", photos, "--output", tmp_path / "r", "--format", "coco", "--json", status=1
+    )
+    assert "both be called 1" in done.stderr and done.stdout == "" and not list(tmp_path.glob("r*"))

@@ -108,3 +108,29 @@ def test_real_models_match_upstream(corpus, tmp_path, source, reference, target,
     assert_matches_reference(Detector.from_file(result.path, threads=1), corpus, reference, most_images=8)
     if target == "ncnn":
         assert not {"Sigmoid", "Crop"} & {layer.kind for layer in read_param(result.path).layers}
+
+
+def test_a_source_with_a_batch_of_two_exports(starter, tmp_path, face_detector, astronaut):
+    editor = Editor(starter)
+    source = editor.save(tmp_path / "m.onnx", [editor.decoded((416, 320))], (416, 320))
+    model = onnx.load(source)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 2
+    shapes = {node.input[1] for node in model.graph.node if node.op_type == "Reshape"}
+    for tensor in (tensor for tensor in model.graph.initializer if tensor.name in shapes):
+        tensor.raw_data = b"\2" + tensor.raw_data[1:]
+    onnx.save(model, source)
+    path = export_model(source, "onnx", tmp_path / "out").path
+    assert_same(Detector.from_file(path, threads=1).detect(astronaut), face_detector.detect(astronaut), 0.05)
+
+
+def test_the_size_asked_for_also_identifies_the_source(starter, tmp_path):
+    editor = Editor(starter)
+    source = editor.save(tmp_path / "m.onnx", [editor.decoded((544, 160))])
+    assert export_model(source, "onnx", tmp_path / "out", size=(544, 160)).spec.size == (544, 160)
+
+
+@pytest.mark.parametrize("target", ["onnx", "ncnn", "mnn"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_precision_can_be_read_from_the_weights(exported, starter, target, precision):
+    path = exported(starter, target, precision=precision)
+    assert Detector.from_file(path, threads=1).backend.stored_precision() == precision

@@ -93,6 +93,29 @@ def test_a_model_with_anchors_of_its_own_is_refused(starter, tmp_path, shifts):
     assert Detector.from_file(path, anchors=FACE_ANCHORS + 1, threads=1).spec.anchors[0][0] == (5, 6)
 
 
+@pytest.mark.parametrize("factors", [(1.4, 1.4, 1.4), (0.7, 0.7, 0.7), (2, 1, 1), (1, 1.3, 1), (1, 1, 1.5)])
+def test_anchors_with_known_ratios_but_other_sizes_are_refused(starter, tmp_path, factors):
+    """Each stride's sizes are restated for anchors that many times the stock ones."""
+    editor, heads = Editor(starter), []
+    for head, factor in zip(editor.heads, factors, strict=True):
+        gain = np.ones((3, 16), np.float32)
+        gain[:, 2:4] = factor**-0.5
+        heads.append(
+            editor.op(
+                "Min", editor.op("Mul", editor.op("Sigmoid", head), gain.reshape(-1, 1, 1)), np.float32(1)
+            )
+        )
+    with pytest.raises(IdentificationError, match="anchors="):
+        Detector.from_file(editor.save(tmp_path / "m.onnx", heads), threads=1)
+
+
+def test_scores_crushed_by_quantised_decoding_are_refused(starter, tmp_path):
+    editor, grid = Editor(starter), (np.float32(2.5), np.uint8(0))
+    crushed = editor.op("DequantizeLinear", editor.op("QuantizeLinear", editor.decoded(SIZE), *grid), *grid)
+    with pytest.raises(UnsupportedModelError, match="--precision int8"):
+        Detector.from_file(editor.save(tmp_path / "m.onnx", [crushed], SIZE), threads=1)
+
+
 def test_a_classifier_is_of_another_family(starter, tmp_path):
     editor = Editor(starter)
     path = editor.save(
@@ -126,7 +149,8 @@ def test_an_argument_that_cannot_be_right_is_named(starter, options):
 
 def test_a_saved_spec_replaces_the_probe(starter, tmp_path):
     path = Editor(starter).save(tmp_path / "m.onnx")
-    first = inspect_model(path, save=True, threads=1)
+    first = inspect_model(path, save=True, threads=1, size=416)
     assert first["sources"]["anchors"] == "probe run: the face set fits"
     assert json.loads((tmp_path / "m.onnx.spec.json").read_text())["anchors"] == FACE_ANCHORS.tolist()
     assert set(inspect_model(path, threads=1)["sources"].values()) == {"spec file m.onnx.spec.json"}
+    assert Detector.from_file(path).size == 416

@@ -144,3 +144,21 @@ def test_int8_loses_at_most_one_and_a_half_points(corpus, exported):
         Detector.from_file(path, threads=1), corpus / "coco/images", corpus / "coco/instances.json"
     )
     assert score.points["map"] >= 30.63 - 1.5
+
+
+@pytest.mark.parametrize(
+    ("listed", "cause"),
+    [
+        ([{"file_name": "cam1/blank.png"}, {"file_name": "cam2/blank.png"}], "Two labelled images"),
+        ([{"file_name": "blank.png", "width": 512, "height": 512}], "labels are for 512x512"),
+    ],
+)
+def test_labels_that_may_be_another_pictures_are_refused(detector, images, tmp_path, listed, cause):
+    labels = {
+        "images": [{"id": index, **image} for index, image in enumerate(listed)],
+        "categories": [{"id": 1, "name": "face"}],
+        "annotations": [{"image_id": 0, "category_id": 1, "bbox": UNFINDABLE, "iscrowd": "0"}],
+    }
+    (tmp_path / "l.json").write_text(json.dumps(labels))
+    with pytest.raises(LabelError, match=cause):
+        evaluate_coco(detector, images, tmp_path / "l.json")

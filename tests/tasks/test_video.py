@@ -5,7 +5,7 @@ import time
 import cv2
 import pytest
 
-from detsdk import VideoSource, detect_video
+from detsdk import VideoSource, VideoWriter, detect_video
 from detsdk.errors import ImageError
 
 
@@ -72,3 +72,15 @@ def test_a_bad_file_names_its_cause(detector, clip, tmp_path, share, cause):
 def test_every_frame_of_a_real_video_comes_out(corpus, face_detector):
     frames = detect_video(face_detector.with_size(64), corpus / "video/people.mp4")
     assert [frame.index for frame in frames] == list(range(1394))
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])
+def test_a_file_that_lacks_only_its_end_is_told_from_a_whole_one(detector, astronaut, tmp_path, suffix):
+    path = tmp_path / f"v{suffix}"
+    with VideoWriter(path, 20) as writer:
+        for shift in range(30):
+            writer.write(astronaut[shift * 9 :][:128, :128].copy())
+    assert len(list(detect_video(detector, path))) == 30
+    path.write_bytes(path.read_bytes()[:-1500])
+    with pytest.raises(ImageError, match="truncated"):
+        list(detect_video(detector, path))

@@ -6,6 +6,7 @@ from typing import Any
 from detsdk.arrays import Floats
 from detsdk.formats.checkpoint.archive import Archive
 from detsdk.formats.checkpoint.inert_pickle import Record
+from detsdk.formats.checkpoint.numpy_values import plain
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Module:
         return self.record.state["_modules"].get(name) is not None
 
     def setting(self, name: str, default: Any = None) -> Any:
-        return self.record.state.get(name, default)
+        return plain(self.record.state.get(name, default))
 
     def pair(self, name: str) -> list[int]:
         """A setting that PyTorch takes as one number or as (height, width)."""

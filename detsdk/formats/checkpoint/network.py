@@ -15,6 +15,7 @@ from detsdk.formats.checkpoint.blocks import MAX_MODULES, BlockBuilder
 from detsdk.formats.checkpoint.inert_pickle import Record, RefusedCallError
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
+from detsdk.formats.checkpoint.numpy_values import plain
 from detsdk.formats.onnx_builder import FREE_INPUT_SHAPE, INPUT_NAME, GraphBuilder
 from detsdk.spec import METADATA_KEY, ModelSpec, head_names
 
@@ -125,7 +126,8 @@ def _spec_of(network: Module, head: Module, strides: tuple[int, ...]) -> ModelSp
 
 def _class_names(stored: Any, count: int) -> tuple[str, ...]:
     by_id = dict(enumerate(stored)) if isinstance(stored, list | tuple) else stored
-    names = (by_id.get(index, index) if isinstance(by_id, dict) else index for index in range(count))
+    by_id = by_id if isinstance(by_id, dict) else {}
+    names = (plain(by_id.get(index, by_id.get(str(index)))) for index in range(count))
     return tuple(
         str(name if isinstance(name, str | int | float) else index) for index, name in enumerate(names)
     )

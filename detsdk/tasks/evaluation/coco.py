@@ -7,6 +7,7 @@ import numpy as np
 
 from detsdk.arrays import Size
 from detsdk.detector import Detector
+from detsdk.errors import LabelError
 from detsdk.extras import require
 from detsdk.files import PathLike
 from detsdk.tasks.evaluation.labels import Label, read_labels
@@ -35,7 +36,16 @@ def evaluate_coco(
     detector = on_square_canvas(detector) if square else detector
     listed, annotations, predictions = [], [], []
     results = detect_all(detector, list(truth), options, workers, progress)
-    for image_id, ((found, size), objects) in enumerate(zip(results, truth.values(), strict=True), 1):
+    for image_id, ((found, size), (path, objects)) in enumerate(zip(results, truth.items(), strict=True), 1):
+        if (
+            objects
+            and all(stated := objects[0].image_size)
+            and not np.allclose(stated, size, rtol=0.01, atol=1)
+        ):
+            raise LabelError(
+                f"{path} is {size[0]}x{size[1]}, but its labels are for {stated[0]}x{stated[1]}. "
+                "It was resized or turned after labelling: give the original."
+            )
         listed.append({"id": image_id, "width": size[0], "height": size[1]})
         annotations += [{"image_id": image_id, **_annotation(label, size)} for label in objects]
         boxes = np.concatenate([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]], axis=1).tolist()

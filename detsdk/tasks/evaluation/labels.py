@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from detsdk.arrays import Size
 from detsdk.errors import LabelError
 from detsdk.files import read_text
 from detsdk.pipeline.image import list_images
@@ -24,6 +25,8 @@ class Label:
     relative: bool = False
     crowd: bool = False
     area: float | None = None
+    image_size: Size = (0, 0)
+    """What the labels take the image's size to be, if they say."""
 
 
 def read_labels(images: Path, labels: Path, spec: ModelSpec) -> dict[Path, list[Label]]:
@@ -37,28 +40,41 @@ def read_labels(images: Path, labels: Path, spec: ModelSpec) -> dict[Path, list[
             raise LabelError(
                 f"{labels} is not COCO annotations: {reason}. Give an instances JSON file or a folder of YOLO labels."
             ) from error
-    if not any(found.values()):
+    if all(label.crowd for objects in found.values() for label in objects):
         raise LabelError(f"{labels} labels no object in any image of {images}. Check both paths.")
     return found
 
 
 def _from_coco(folder: Path, stored: dict[str, Any], spec: ModelSpec) -> dict[Path, list[Label]]:
     """Over the listed images that are present, so that a subset can be scored against the whole file."""
+    listed = [(Path(image["file_name"].replace("\\", "/")), image) for image in stored["images"]]
+    present = [(folder / name, image) for name, image in listed if (folder / name).is_file()]
+    if not present:  # the labels' folders are not these, so go by the names alone
+        present = [(folder / name.name, image) for name, image in listed if (folder / name.name).is_file()]
     by_id: dict[Any, list[Label]] = {}
-    found = {}
-    for image in stored["images"]:
-        listed = Path(image["file_name"].replace("\\", "/"))
-        if path := next((path for path in (folder / listed, folder / listed.name) if path.is_file()), None):
-            found[path] = by_id[image["id"]] = []
+    found, sizes = {}, {}
+    for path, image in present:
+        if path in found:
+            raise LabelError(
+                f"Two labelled images could be {path}. Give the folder that the labels' paths start from."
+            )
+        found[path] = by_id[image["id"]] = []
+        sizes[image["id"]] = (int(image.get("width") or 0), int(image.get("height") or 0))
     annotations = [item for item in stored["annotations"] if item["image_id"] in by_id]
     class_of = _classes_by_category(
         stored["categories"], {item["category_id"] for item in annotations}, spec.names
     )
     for item in annotations:
         left, top, width, height = map(float, item["bbox"])
-        crowd, area = bool(item.get("iscrowd")), item.get("area")
+        crowd, area = bool(int(item.get("iscrowd") or 0)), item.get("area")
         by_id[item["image_id"]].append(
-            Label(class_of[item["category_id"]], (left, top, width, height), crowd=crowd, area=area)
+            Label(
+                class_of[item["category_id"]],
+                (left, top, width, height),
+                crowd=crowd,
+                area=area and float(area),
+                image_size=sizes[item["image_id"]],
+            )
         )
     return found
 

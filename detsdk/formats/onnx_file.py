@@ -1,0 +1,32 @@
+"""Facts about an ONNX file that its runtime does not report."""
+
+from pathlib import Path
+
+import onnx
+
+_QUANTISED = {"DequantizeLinear", "QLinearConv", "ConvInteger"}
+
+
+def stored_precision(path: Path) -> str:
+    graph = _graph(path)
+    if any(node.op_type in _QUANTISED for node in graph.node):
+        return "int8"
+    return "fp16" if any(tensor.data_type == tensor.FLOAT16 for tensor in graph.initializer) else "fp32"
+
+
+def external_files(path: Path) -> set[Path]:
+    """The files beside it that hold its weights."""
+    graph = _graph(path)
+    tensors = [*graph.initializer, *(item.t for node in graph.node for item in node.attribute)]
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    locations = {Path(entry.value) for entry in entries if entry.key == "location"}
+    # The runtime reads no others, so a model cannot have someone's private file copied along with it.
+    return {
+        path.parent / item
+        for item in locations
+        if not item.is_absolute() and ".." not in item.parts and (path.parent / item).is_file()
+    }
+
+
+def _graph(path: Path) -> onnx.GraphProto:
+    return onnx.load(path, format="protobuf", load_external_data=False).graph
