@@ -119,7 +119,7 @@ def test_a_source_with_a_batch_of_two_exports(starter, tmp_path, face_detector, 
     for tensor in (tensor for tensor in model.graph.initializer if tensor.name in shapes):
         tensor.raw_data = b"\2" + tensor.raw_data[1:]
     onnx.save(model, source)
-    path = export_model(source, "onnx", tmp_path / "out").path
+    path = export_model(source, "onnx", tmp_path / "out", size=640).path
     assert_same(Detector.from_file(path, threads=1).detect(astronaut), face_detector.detect(astronaut), 0.05)
 
 
