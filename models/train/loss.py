@@ -10,7 +10,7 @@ from .network import ANCHORS, CENTRE, LANDMARK_UNIT, LANDMARKS, OBJECTNESS, SIZE
 
 ANCHOR_RATIO = 4.0  # the decoder cannot reach a size beyond four times the anchor
 BOX_GAIN = 3.0
-LANDMARK_GAIN = 25.0
+LANDMARK_GAIN = 50.0
 FALSE_FACE_GAIN = 4.0
 OBJECTNESS_GAINS = (1.0, 1.5, 2.0)
 _BLOCK = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])

@@ -71,7 +71,7 @@ class Mosaics:
 
         target = _random_position(extent, (face[2:4] - face[:2]) * scale * 0.8)
         tile, faces = _warp(photo, (face[:2] + face[2:4]) / 2, target, scale, _tilt(), width, height)
-        if face_height > 50 and random.random() < 0.6:
+        if face_height > 50 and random.random() < 0.8:
             tile = _bend(tile, faces, face_height)
         if face_height > 20 and random.random() < 0.2:
             effects.occlude(tile, target, face_height, self._scrap())
@@ -157,7 +157,7 @@ def _bend(tile: np.ndarray, faces: np.ndarray, face_height: float) -> np.ndarray
     """Distorts a tile smoothly, and its landmarks in place, so that few faces give many proportions."""
     height, width = tile.shape[:2]
     knots = [2 + round(side / (0.35 * face_height)) for side in (height, width)]
-    coarse = np.random.normal(0, 0.022 * face_height, (*knots, 2)).astype(np.float32)
+    coarse = np.random.normal(0, 0.032 * face_height, (*knots, 2)).astype(np.float32)
     flow = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
     # The flow says where each new pixel comes from, so a landmark's new place is found by iteration.
     moved = points = faces[:, POINTS].reshape(-1, 2)

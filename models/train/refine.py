@@ -1,6 +1,7 @@
-"""Steadies the labelled landmarks by asking the labeller again, on many views of each face.
+"""Improves the labelled landmarks, which one pass of YuNet gets wrong by about a tenth of the eye distance.
 
-One pass of YuNet is off by about a tenth of the eye distance, and much of that averages out.
+Much of that averages out over many views of a face. Eyes and mouth corners are then drawn towards the
+dark spots that they are.
 """
 
 import random
@@ -14,6 +15,9 @@ from .dataset import MIRRORED, POINTS, SCORE, TRUSTED, Photo
 VIEWS = 16
 SIDE = 160
 SMALLEST_FACE = 30  # smaller ones are too blurred, once enlarged, to gain anything
+DARK_POINTS = (0, 1, 3, 4)  # not the nose, which its nostrils would pull down
+# As shares of the face's height: the size of a dark spot, of its surroundings, and how far to look for it.
+SPOT, SURROUNDINGS, REACH = 0.01, 0.05, 0.025
 
 
 def refine_landmarks(photos: list[Photo], yunet: Path) -> None:
@@ -28,6 +32,26 @@ def refine_landmarks(photos: list[Photo], yunet: Path) -> None:
                 answers = [points for points in seen if points is not None]
                 if len(answers) > VIEWS // 2:
                     face[POINTS] = np.mean(answers, axis=0).ravel()
+                    _draw_to_dark_spots(image, face)
+
+
+def _draw_to_dark_spots(image: np.ndarray, face: np.ndarray) -> None:
+    """One step of mean shift on local darkness."""
+    height = 100
+    gain = height / (face[3] - face[1])
+    shift = SIDE / 2 - gain * (face[:2] + face[2:4]) / 2
+    matrix = np.column_stack([gain * np.eye(2), shift + gain / 2 - 0.5])
+    grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY).astype(np.float32)
+    grey = cv2.warpAffine(grey, matrix, (SIDE, SIDE), borderMode=cv2.BORDER_REPLICATE)
+    spot, around = (cv2.GaussianBlur(grey, (0, 0), share * height) for share in (SPOT, SURROUNDINGS))
+    pixels = np.dstack(np.mgrid[:SIDE, :SIDE][::-1]) + 0.5
+    points = face[POINTS].reshape(5, 2) * gain + shift
+    for index in DARK_POINTS:
+        nearness = np.exp(-np.square(pixels - points[index]).sum(axis=2) / (2 * (REACH * height) ** 2))
+        weights = (np.maximum(around - spot, 0) + 0.5) * nearness  # with no dark spot near, a point stays
+        if weights.any():
+            points[index] = np.average(pixels.reshape(-1, 2), axis=0, weights=weights.ravel())
+    face[POINTS] = ((points - shift) / gain).ravel()
 
 
 def _ask(
