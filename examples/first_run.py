@@ -14,7 +14,7 @@ import detsdk
 
 
 def main() -> None:
-    photo = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(skimage.data.data_dir, "astronaut.png")
+    photo = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(skimage.data.__file__).with_name("astronaut.png")
     image = detsdk.load_image(photo)
     source = detsdk.Detector.pretrained("face-starter", threads=1)
     print(f"{'runtime':12} {'faces':>5} {'ms':>6}  agreement with the source")

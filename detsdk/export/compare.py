@@ -1,5 +1,6 @@
 """Compares two loaded models on the same canvas: every head value, then the detections."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -109,7 +110,9 @@ def _compare_detections(
     letterbox = Letterbox.fit((image.shape[1], image.shape[0]), reference.size, reference.spec.alignment)
     gain = max(letterbox.inner) / max(letterbox.source)
     for asked, searched in ((reference, other), (other, reference)):
-        candidates = searched.detect(image, confidence / 2, iou=1, max_detections=5000, multi_label=True)
+        candidates = searched.detect(
+            image, confidence / 2, iou=1, max_detections=sys.maxsize, multi_label=True
+        )
         for detection in asked.detect(image, confidence, max_detections=100):
             # Overlap says nothing about a box that is thinner than a pixel, or lies in the padding.
             if (gain * (detection.xyxy[0, 2:] - detection.xyxy[0, :2]) >= 1).all():

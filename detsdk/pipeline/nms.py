@@ -37,6 +37,8 @@ def suppress(boxes: Floats, scores: Floats, groups: Indices | None, iou: float, 
         return clash if groups is None else clash & (groups[first, None] == groups[second])
 
     order = np.argsort(-scores, kind="stable")
+    if iou >= 1:
+        return order[:limit]
     kept = order[:0]
     for start in range(0, len(order), _BLOCK):
         block = order[start : start + _BLOCK]

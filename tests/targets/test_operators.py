@@ -68,7 +68,7 @@ def test_torchscript_on_pytorch_and_as_read(torch, model, tmp_path):
     ],
 )
 def test_near_misses_are_refused_by_name(build, reason):
-    with pytest.raises(ExportError, match=rf"Node \w+ is a .*{reason}"):
+    with pytest.raises(ExportError, match=rf"Node \w+ is of type .*{reason}"):
         lowered(graph_of(build))
 
 
