@@ -1,6 +1,7 @@
 """Loads and runs an ncnn.Net, which reports failure by return code when it reports it at all."""
 
 import ctypes
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,15 @@ from detsdk.errors import DeviceError, InferenceError, ModelFileError
 from detsdk.extras import require
 from detsdk.formats.ncnn_param import Param
 
-ncnn = require("ncnn", "ncnn")
+# ncnn's OpenMP threads spin for milliseconds while they wait, which on a busy machine makes two of them
+# thirty times slower than one. Its own copy of the library reads this once, as it loads.
+_SHORT_SPIN = {} if {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys() else {"GOMP_SPINCOUNT": "1000"}
+os.environ.update(_SHORT_SPIN)
+try:
+    ncnn = require("ncnn", "ncnn")
+finally:
+    for _name in _SHORT_SPIN:
+        del os.environ[_name]
 
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

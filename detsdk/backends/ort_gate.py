@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 from detsdk.arrays import Array
+from detsdk.formats import onnx_proto
+from detsdk.formats.onnx_proto import messages, value_info
 
 CUTOFF_INPUT = "gate/cutoff"
 _AXES_AS_INPUT_SINCE = 18
@@ -14,9 +14,9 @@ _AXES_AS_INPUT_SINCE = 18
 
 def gated_graph(data: bytes, names: Sequence[str], channels: Sequence[int]) -> bytes | None:
     """A graph with two outputs, cells and values, for each of `names`, if all are plain 1x1 convolutions."""
-    model = onnx.load_from_string(data)
+    model = messages.ModelProto.FromString(data)
     graph = model.graph
-    if any(tensor.data_location == TensorProto.EXTERNAL for tensor in graph.initializer):
+    if any(tensor.data_location == tensor.EXTERNAL for tensor in graph.initializer):
         return None
     heads = [next((node for node in graph.node if name in node.output), None) for name in names]
     if not all(map(_is_pointwise, heads)) or any(name in node.input for node in graph.node for name in names):
@@ -27,16 +27,16 @@ def gated_graph(data: bytes, names: Sequence[str], channels: Sequence[int]) -> b
         name = f"gate/{len(graph.node)}"
         tensors = [item if isinstance(item, str) else f"{name}.{place}" for place, item in enumerate(inputs)]
         graph.initializer.extend(
-            numpy_helper.from_array(item, tensor)
+            onnx_proto.tensor(item, tensor)
             for item, tensor in zip(inputs, tensors, strict=True)
             if not isinstance(item, str)
         )
-        graph.node.append(helper.make_node(kind, tensors, [name], **attributes))  # type: ignore[arg-type]
+        graph.node.append(onnx_proto.node(kind, tensors, name, name, **attributes))
         return name
 
     picked, flat = np.array(channels, np.int64), np.array([-1], np.int64)
     del graph.output[:]
-    graph.input.append(helper.make_tensor_value_info(CUTOFF_INPUT, TensorProto.FLOAT, []))
+    graph.input.append(value_info(CUTOFF_INPUT, []))
     for features, weights, bias in [head.input for head in heads if head]:
         gates = op("Conv", features, op("Gather", weights, picked), op("Gather", bias, picked))
         if opset >= _AXES_AS_INPUT_SINCE:
@@ -48,16 +48,16 @@ def gated_graph(data: bytes, names: Sequence[str], channels: Sequence[int]) -> b
         values = op(
             "Gemm", op("Gather", table, cells, axis=1), op("Flatten", weights), bias, transA=1, transB=1
         )
-        graph.output.append(helper.make_tensor_value_info(cells, TensorProto.INT64, None))
-        graph.output.append(helper.make_tensor_value_info(values, TensorProto.FLOAT, None))
+        graph.output.append(value_info(cells, None, np.int64))
+        graph.output.append(value_info(values, None))
     for head in filter(None, heads):
         graph.node.remove(head)
     return model.SerializeToString()
 
 
-def _is_pointwise(node: onnx.NodeProto | None) -> bool:
+def _is_pointwise(node: messages.NodeProto | None) -> bool:
     if node is None or node.op_type != "Conv" or node.domain or len(node.input) != 3 or not node.input[2]:
         return False
-    settings = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    settings = {item.name: list(item.ints) or item.i for item in node.attribute}
     plain = settings.get("group", 1) == 1 and settings.get("strides", [1, 1]) == [1, 1]
     return plain and settings.get("kernel_shape") == [1, 1] and not any(settings.get("pads", []))

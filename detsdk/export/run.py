@@ -89,7 +89,7 @@ def export_model(
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="detsdk-")))
 
         def loaded(path: PathLike, **facts: Any) -> Detector:
-            # One thread: on a busy machine, ncnn's spinning workers are ten times slower than none.
+            # One thread: the runs are few and small, and several models are open at once.
             return cleanup.enter_context(Detector.load(path, threads=1, **facts))
 
         try:

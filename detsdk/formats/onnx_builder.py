@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 from detsdk.arrays import Array
+from detsdk.formats.onnx_proto import messages, node, tensor, value_info
 
 OPSET = 13
 IR_VERSION = 8
@@ -22,14 +21,14 @@ class GraphBuilder:
         self.scope = ""
         """Starts the name of each new node, so that errors can point into the source."""
         self.constant_bytes = 0
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self._nodes: list[messages.NodeProto] = []
+        self._constants: list[messages.TensorProto] = []
 
     def op(self, kind: str, *inputs: str | Array, output: str | None = None, **attributes: Any) -> str:
         """Add a node with one output, and return that output's name."""
         name = f"{self.scope}/{kind}_{len(self._nodes)}".lstrip("/")
         names = [item if isinstance(item, str) else self._constant(item, name) for item in inputs]
-        self._nodes.append(helper.make_node(kind, names, [output or name], name, **attributes))
+        self._nodes.append(node(kind, names, output or name, name, **attributes))
         return output or name
 
     def silu(self, x: str) -> str:
@@ -58,26 +57,24 @@ class GraphBuilder:
         inputs: Mapping[str, Sequence[int | str]],
         outputs: Mapping[str, Sequence[int | str | None] | None],
         metadata: Mapping[str, str] | None = None,
-    ) -> onnx.ModelProto:
+    ) -> messages.ModelProto:
         """The finished float32 model. `inputs` and `outputs` map names to shapes."""
-        graph = helper.make_graph(
-            self._nodes,
-            "detector",
-            [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in inputs.items()],
-            [
-                helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
-                for name, shape in outputs.items()
-            ],
-            self._constants,
+        graph = messages.GraphProto(
+            name="detector",
+            node=self._nodes,
+            input=[value_info(*item) for item in inputs.items()],
+            output=[value_info(*item) for item in outputs.items()],
+            initializer=self._constants,
         )
-        opsets = [helper.make_opsetid("", OPSET)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="detsdk")
-        helper.set_model_props(model, dict(metadata or {}))
+        model = messages.ModelProto(graph=graph, ir_version=IR_VERSION, producer_name="detsdk")
+        model.opset_import.add(domain="", version=OPSET)
+        for key, value in (metadata or {}).items():
+            model.metadata_props.add(key=key, value=value)
         return model
 
     def _constant(self, value: Array, owner: str) -> str:
         name = f"{owner}.{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(value, name))
+        self._constants.append(tensor(value, name))
         self.constant_bytes += value.nbytes
         return name
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import onnx
+from detsdk.formats.onnx_proto import messages
 
 _QUANTISED = {"DequantizeLinear", "QLinearConv", "ConvInteger"}
 
@@ -28,5 +28,5 @@ def external_files(path: Path) -> set[Path]:
     }
 
 
-def _graph(path: Path) -> onnx.GraphProto:
-    return onnx.load(path, format="protobuf", load_external_data=False).graph
+def _graph(path: Path) -> messages.GraphProto:
+    return messages.ModelProto.FromString(path.read_bytes()).graph

@@ -178,7 +178,7 @@ def test_nothing_reaches_stdout_and_nothing_can_phone_home(model):
         import detsdk, numpy
         assert not {"onnxruntime", "onnx", "ncnn", "MNN", "torch"} & set(sys.modules)
         detsdk.Detector.from_file(sys.argv[1]).detect(numpy.zeros((50, 70, 3), "uint8"))
-        assert not {"MNN.tools", "torch"} & set(sys.modules)
+        assert not {"MNN.tools", "torch", "onnx"} & set(sys.modules)
         assert "onnxruntime" not in sys.modules or os.environ["ORT_DISABLE_TELEMETRY"] == "1"
     """
     assert run_python(code, model).stdout == ""

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from detsdk.backends.ncnn_net import ncnn
 from detsdk.errors import ExportError, MissingDependencyError
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.graph import set_size
@@ -12,7 +13,6 @@ from detsdk.export.rewrites.shuffle import gathers_to_transposes
 from detsdk.export.rewrites.stem import stem_as_space_to_depth
 from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
-from detsdk.extras import require
 from detsdk.files import sha256_of
 from detsdk.formats.ncnn_param import Layer, Param, read_param
 from detsdk.formats.onnx_builder import INPUT_NAME
@@ -22,7 +22,7 @@ _MULTIPLY = 2
 
 
 def write(job: Job) -> Written:
-    ncnn, spec = require("ncnn", "ncnn"), job.spec
+    spec = job.spec
     convolve_before_upsampling(job.graph)
     stem_as_space_to_depth(job.graph)
     # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.

@@ -6,8 +6,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from detsdk.errors import DetsdkError, ModelFileError, UnsupportedModelError
 from detsdk.formats.checkpoint import layers
 from detsdk.formats.checkpoint.archive import Archive
@@ -17,6 +15,7 @@ from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.checkpoint.numpy_values import plain
 from detsdk.formats.onnx_builder import FREE_INPUT_SHAPE, INPUT_NAME, GraphBuilder
+from detsdk.formats.onnx_proto import messages
 from detsdk.spec import METADATA_KEY, ModelSpec, head_names
 
 # The pickle decides every type and index, so a damaged one can fail in any of these ways.
@@ -26,7 +25,7 @@ _MALFORMED = (
 )  # fmt: skip
 
 
-def read_graph(path: Path) -> onnx.ModelProto:
+def read_graph(path: Path) -> messages.ModelProto:
     try:
         return _build(_network_in(Archive(path), path))
     except DetsdkError:
@@ -60,7 +59,7 @@ def _network_in(archive: Archive, path: Path) -> Module:
     return network["module"] if network.kind.endswith("DataParallel") else network
 
 
-def _build(network: Module) -> onnx.ModelProto:
+def _build(network: Module) -> messages.ModelProto:
     graph = GraphBuilder()
     blocks = BlockBuilder(graph)
     *body, head = network["model"].children
