@@ -19,7 +19,7 @@ STARTS = 3
 
 
 def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
-    yield "Run by", "Canvas", "Found", "ms", "Times slower", "First detection, s", "Installed, MB"
+    yield "Run by", "Canvas", "Found", "ms", "Relative time", "First detection, s", "Installed, MB"
     subjects = list(_subjects(workspace))
     with ExitStack() as running:
         commands = [

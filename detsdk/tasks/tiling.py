@@ -56,14 +56,15 @@ def detect_tiled(
     selection, pixels = Selection(**options), load_image(image)
     height, width = pixels.shape[:2]
     parts = []
-    for left, top, right, bottom in _windows((width, height), int(tile), overlap):
+    for (left, top, right, bottom), smallest in _windows((width, height), int(tile), overlap):
         found = detector.detect(pixels[top:bottom, left:right], **asdict(selection))
         corner = np.array([left, top], np.float32)
         boxes = found.xyxy + np.tile(corner, 2)
         landmarks = None if found.landmarks is None else found.landmarks + corner
         is_cut = np.array([left > 0, top > 0, right < width, bottom < height])
         touches = np.abs(boxes - (left, top, right, bottom)) < _EDGE_SHARE * max(right - left, bottom - top)
-        parts.append(replace(found, xyxy=boxes, landmarks=landmarks)[~(touches & is_cut).any(axis=1)])
+        wanted = ~(touches & is_cut).any(axis=1) & ((boxes[:, 2:] - boxes[:, :2]).max(axis=1) >= smallest)
+        parts.append(replace(found, xyxy=boxes, landmarks=landmarks)[wanted])
 
     columns = ("xyxy", "confidence", "class_id", *(["landmarks"] if detector.spec.landmarks else []))
     merged = replace(
@@ -73,13 +74,16 @@ def detect_tiled(
     return merged[suppress(merged.xyxy, merged.confidence, groups, selection.iou, selection.max_detections)]
 
 
-def _windows(size: Size, tile: int, overlap: float) -> Iterator[tuple[int, int, int, int]]:
+def _windows(size: Size, tile: int, overlap: float) -> Iterator[tuple[tuple[int, int, int, int], float]]:
+    """Each with the least box to take from it: a finer tile holds smaller objects whole, and sees them better."""
+    smallest = 0.0
     while tile < max(size):
         for top in _starts(size[1], tile, overlap):
             for left in _starts(size[0], tile, overlap):
-                yield left, top, min(left + tile, size[0]), min(top + tile, size[1])
+                yield (left, top, min(left + tile, size[0]), min(top + tile, size[1])), smallest
+        smallest = tile * (overlap - 2 * _EDGE_SHARE)
         tile *= _GROWTH
-    yield 0, 0, *size
+    yield (0, 0, *size), smallest
 
 
 def _starts(side: int, tile: int, overlap: float) -> list[int]:
