@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import cv2
 import pytest
@@ -91,7 +92,8 @@ def test_a_video_is_blurred_and_plays(clip, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process there")
-def test_ctrl_c_leaves_valid_lines_and_a_playable_video(clip, tmp_path):
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_leaves_valid_lines_and_a_playable_video(clip, tmp_path, interruption):
     source = shutil.copy(clip, tmp_path / "clip.mkv")
     command = [
         "detect",
@@ -105,9 +107,13 @@ def test_ctrl_c_leaves_valid_lines_and_a_playable_video(clip, tmp_path):
         "--threads",
         "1",
     ]
-    with subprocess.Popen([sys.executable, "-m", "detsdk", *command], stdout=subprocess.PIPE) as process:
+    # A shell that starts the tests in the background has them ignore Ctrl-C.
+    as_on_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [sys.executable, "-m", "detsdk", *command], stdout=subprocess.PIPE, preexec_fn=as_on_a_terminal
+    ) as process:
         lines = [process.stdout.readline() for _ in range(3)]
-        process.send_signal(signal.SIGINT)
+        process.send_signal(interruption)
         lines += process.stdout.readlines()
     assert process.returncode == 130 and len(lines) < 40
     assert [json.loads(line)["frame"] for line in lines] == list(range(len(lines)))
