@@ -1,6 +1,5 @@
 """Everything in `detect` but the runtime's forward pass, on a 720p frame and one thread."""
 
-import time
 from collections.abc import Iterator
 
 import cv2
@@ -8,7 +7,7 @@ import numpy as np
 
 from bench.workspace import RUNTIMES, Workspace
 from detsdk import Detector, load_image
-from detsdk.pipeline.select import Selection
+from detsdk.tasks.bench.measure import stage_milliseconds
 
 
 def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
@@ -22,16 +21,7 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     detectors["upstream's yolov5n.onnx"] = Detector.from_file(
         workspace.corpus / "models/onnx/yolov5n.onnx", threads=1
     )
-    frame, selection = load_image(workspace.frame), Selection()
+    frame = load_image(workspace.frame)
     for name, detector in detectors.items():
-        times = []
-        for _ in range(workspace.rounds):
-            started = time.perf_counter()
-            tensor, letterbox = detector.preprocess(frame)
-            before = time.perf_counter() - started
-            outputs = detector.forward(tensor, selection.confidence)
-            started = time.perf_counter()
-            detector.postprocess(outputs, letterbox, selection)
-            after = time.perf_counter() - started
-            times.append((before, after, before + after))
-        yield name, *(f"{1000 * seconds:.2f}" for seconds in np.median(times, axis=0))
+        before, _, after = stage_milliseconds(detector, frame, workspace.rounds).T
+        yield name, *(f"{np.median(times):.2f}" for times in (before, after, before + after))

@@ -23,6 +23,12 @@ def read_text(path: Path, failure: type[DetsdkError]) -> str:
         raise failure(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
+def beside(path: Path, suffix: str) -> Path:
+    """`path` with `suffix`, which is in upper case only if that is the one that exists."""
+    lower, upper = path.with_suffix(suffix), path.with_suffix(suffix.upper())
+    return upper if upper.exists() and not lower.exists() else lower
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from detsdk.backends.base import Backend, RunOptions
 from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.files import beside
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,9 @@ def _only_model_in(folder: Path) -> Path:
 
 
 def _companion(path: Path, suffix: str) -> Path:
-    for candidate in (path.with_suffix(suffix), path.with_suffix(suffix.upper())):
-        if candidate.exists():
-            return _checked(candidate)
-    raise ModelFileError(f"{path.with_suffix(suffix)} is missing. Put it beside {path.name}.")
+    if not (companion := beside(path, suffix)).exists():
+        raise ModelFileError(f"{companion} is missing. Put it beside {path.name}.")
+    return _checked(companion)
 
 
 def _checked(path: Path) -> Path:

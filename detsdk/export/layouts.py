@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from detsdk.arrays import Array
 from detsdk.export.graph import insert, set_outputs
+from detsdk.formats.onnx_builder import integers
 from detsdk.spec import ModelSpec
 
 
@@ -19,14 +20,14 @@ def add_layout(model: ir.Model, spec: ModelSpec) -> None:
     op = partial(insert, model, None)
     levels = []
     for head, stride, anchors in zip(list(model.graph.outputs), spec.strides, spec.anchors, strict=True):
-        values = op("Reshape", head, _integers(0, len(anchors), spec.values_per_anchor, -1))
+        values = op("Reshape", head, integers(0, len(anchors), spec.values_per_anchor, -1))
         if spec.layout == "decoded":
             values = _decoded(
                 op, values, _grid(op, head, stride, spec), stride, np.array(anchors, np.float32), spec
             )
         levels.append(op("Transpose", values, perm=[0, 1, 3, 2]))
     if spec.layout == "decoded":
-        tables = [op("Reshape", level, _integers(0, -1, spec.values_per_anchor)) for level in levels]
+        tables = [op("Reshape", level, integers(0, -1, spec.values_per_anchor)) for level in levels]
         levels = [op("Concat", *tables, axis=1)]
     set_outputs(model, levels, spec.outputs)
 
@@ -35,7 +36,7 @@ def _decoded(op: Any, values: ir.Value, grid: Any, stride: int, anchors: Any, sp
     """Works on (batch, anchor, value, cell), where each slice of values is contiguous."""
 
     def columns(start: int, end: int) -> ir.Value:
-        return op("Slice", values, _integers(start), _integers(end), _integers(2))
+        return op("Slice", values, integers(start), integers(end), integers(2))
 
     def corners(times: int, shift: float = 0) -> Any:
         if isinstance(grid, np.ndarray):
@@ -63,8 +64,4 @@ def _grid(op: Any, head: ir.Value, stride: int, spec: ModelSpec) -> Array | ir.V
     cell = op("Range", np.array(0, np.float32), op("Mul", height, width), np.array(1, np.float32))
     row = op("Floor", op("Div", op("Add", cell, np.array(0.5, np.float32)), width))
     both = op("Concat", op("Sub", cell, op("Mul", row, width)), row, axis=0)
-    return op("Mul", op("Reshape", both, _integers(1, 1, 2, -1)), np.array(stride, np.float32))
-
-
-def _integers(*values: int) -> Array:
-    return np.array(values, np.int64)
+    return op("Mul", op("Reshape", both, integers(1, 1, 2, -1)), np.array(stride, np.float32))

@@ -15,7 +15,7 @@ from detsdk.export.agreement import Agreement
 from detsdk.export.check import make_check, run_check
 from detsdk.export.compare import compare
 from detsdk.export.placement import place
-from detsdk.export.speed import milliseconds_each
+from detsdk.export.speed import median_milliseconds
 from detsdk.export.targets import Job, Target, Written, target_named
 from detsdk.files import PathLike
 from detsdk.identify import Given
@@ -23,6 +23,7 @@ from detsdk.pipeline.image import list_images, load_image
 from detsdk.spec import ModelSpec
 
 _MOST_CALIBRATION_COMPARED = 16
+_TIMED_ROUNDS = 7
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,11 @@ def _export_spec(reference: Detector, layout: str, precision: str) -> ModelSpec:
 
 
 def _with_speed(written: Written, reference: Detector, result: Detector, photo: Path) -> Written:
-    before, after = milliseconds_each([reference, result], load_image(photo))
+    image = load_image(photo)
+    times = median_milliseconds(
+        [lambda: reference.detect(image), lambda: result.detect(image)], _TIMED_ROUNDS
+    )
+    before, after = (round(milliseconds, 2) for milliseconds in times)
     note = f"On one thread here it takes {after:.1f} ms, against {before:.1f} ms at fp32."
     speed = {"milliseconds": after, "fp32_milliseconds": before}
     return replace(written, notes=(note, *written.notes), facts={**written.facts, "speed": speed})

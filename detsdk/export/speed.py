@@ -1,20 +1,18 @@
 """Times an export beside its source, since a lossy precision is only worth having where it is faster."""
 
 import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from detsdk.arrays import Array
-from detsdk.detector import Detector
 
-_ROUNDS = 7
-
-
-def milliseconds_each(detectors: list[Detector], image: Array) -> list[float]:
-    """The median time of `detect`. The detectors take turns, so that other load falls on all alike."""
-    times = np.empty((_ROUNDS, len(detectors)))
+def median_milliseconds(
+    subjects: Sequence[Callable[[], object]], rounds: int, warm_up: int = 0
+) -> list[float]:
+    """They take turns, so that a change in the machine's load falls on all alike."""
+    times = np.empty((warm_up + rounds, len(subjects)))
     for turn, index in np.ndindex(times.shape):
         started = time.perf_counter()
-        detectors[index].detect(image)
+        subjects[index]()
         times[turn, index] = time.perf_counter() - started
-    return np.median(times * 1000, axis=0).round(2).tolist()
+    return np.median(times[warm_up:] * 1000, axis=0).tolist()

@@ -79,6 +79,22 @@ class GraphBuilder:
         return name
 
 
+def integers(*values: int) -> Array:
+    return np.array(values, np.int64)
+
+
+def scalar(value: float) -> Array:
+    return np.array(value, np.float32)
+
+
+def scale_outputs(kernel: Array, gain: Array, groups: int, transposed: bool) -> Array:
+    """The kernel with each output channel times its gain. A transposed one is (inputs, outputs per group, ...)."""
+    per_weight = (
+        gain.reshape(groups, -1).repeat(len(kernel) // groups, axis=0) if transposed else gain[:, None]
+    )
+    return kernel * per_weight[..., None, None]
+
+
 def shuffle_order(channels: int, groups: int) -> Array:
     """For each output channel of a channel shuffle, the input channel that it takes."""
     return np.arange(channels, dtype=np.int64).reshape(groups, -1).T.ravel()

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from detsdk.arrays import Array
 from detsdk.backends.nnie.quantiser import FIXED_POINT_ONE, LogCode
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.formats.onnx_builder import GraphBuilder, scalar
 
 PEAKS = "detsdk/peaks"
 
@@ -61,8 +61,8 @@ def quantised_graph(model: onnx.ModelProto, code: LogCode, peaks: Mapping[str, f
                 inputs.append(name)
         if node.output[0] in outputs:
             exact = _copy(graph, node, inputs, f"{graph.scope}/exact")
-            whole = graph.op("Round", graph.op("Mul", exact, _scalar(FIXED_POINT_ONE)))
-            graph.op("Mul", whole, _scalar(1 / FIXED_POINT_ONE), output=node.output[0])
+            whole = graph.op("Round", graph.op("Mul", exact, scalar(FIXED_POINT_ONE)))
+            graph.op("Mul", whole, scalar(1 / FIXED_POINT_ONE), output=node.output[0])
         else:
             _copy(graph, node, inputs)
     return graph.model(_shapes(model.graph.input), outputs)
@@ -74,7 +74,7 @@ def _quantised(graph: GraphBuilder, x: str, code: LogCode, peak: float, signed: 
     Every boundary of the code lies on a whole or a half level, so one entry for each half level is exact.
     """
     if peak == 0:
-        return graph.op("Mul", x, _scalar(0))
+        return graph.op("Mul", x, scalar(0))
     top, per_octave = code.top_level(peak), 2 * code.per_octave
     first = 2 * (top - code.levels - code.per_octave)  # below all that is not flushed to zero
     middles = np.exp2((np.arange(first, 2 * top + 1) + 0.5) / per_octave)
@@ -82,7 +82,7 @@ def _quantised(graph: GraphBuilder, x: str, code: LogCode, peak: float, signed: 
 
     flat = graph.op("Reshape", x, np.array([-1], np.int64))
     logarithm = graph.op("Log", graph.op("Abs", flat) if signed else flat)
-    place = graph.op("Add", graph.op("Mul", logarithm, _scalar(per_octave / math.log(2))), _scalar(-first))
+    place = graph.op("Add", graph.op("Mul", logarithm, scalar(per_octave / math.log(2))), scalar(-first))
     place = graph.clip(place, 0, len(middles) - 1)
     if signed:
         place = graph.op("Mul", place, graph.op("Sign", flat))
@@ -102,7 +102,3 @@ def _constants(model: onnx.ModelProto) -> dict[str, Array]:
 
 def _shapes(values: Iterable[onnx.ValueInfoProto]) -> dict[str, list[int]]:
     return {value.name: [side.dim_value for side in value.type.tensor_type.shape.dim] for value in values}
-
-
-def _scalar(value: float) -> Array:
-    return np.array(value, np.float32)

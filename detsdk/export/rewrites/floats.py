@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from detsdk.errors import ExportError
 from detsdk.export.graph import attribute, constant_input, insert, tidy
+from detsdk.export.rewrites.half import as_float16
 
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -35,7 +35,6 @@ def store_weights_as_float16(model: ir.Model) -> None:
         weights = constant_input(node, 1) if node.op_type in ("Conv", "ConvTranspose") else None
         if weights is None:
             continue
-        if np.abs(weights).max() > np.finfo(np.float16).max:
-            raise ExportError(f"The weights of node {node.name} overflow float16. Export at fp32.")
-        node.replace_input_with(1, insert(model, node, "Cast", weights.astype(np.float16), to=_SINGLE))
+        halved = as_float16(weights, f"node {node.name}")
+        node.replace_input_with(1, insert(model, node, "Cast", halved, to=_SINGLE))
     tidy(model)

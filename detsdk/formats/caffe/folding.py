@@ -10,6 +10,7 @@ from detsdk.errors import ModelFileError
 from detsdk.formats.caffe.net import Layer
 from detsdk.formats.caffe.settings import CONVOLUTIONS
 from detsdk.formats.caffe.shapes import Step
+from detsdk.formats.onnx_builder import scale_outputs
 
 
 def is_affine(layer: Layer) -> bool:
@@ -58,10 +59,6 @@ def fold_affine_layers(steps: list[Step]) -> list[Step]:
 def _folded(convolution: Layer, affine: Layer) -> Layer:
     gain, offset = affine_terms(affine)
     kernel, *bias = convolution.blobs
-    if convolution.kind == "Deconvolution":  # its kernel is (inputs, outputs of a group, ...)
-        groups = convolution.settings.convolution_param.group
-        per_weight = gain.reshape(groups, -1).repeat(len(kernel) // groups, axis=0)
-    else:
-        per_weight = gain[:, None]
-    blobs = [kernel * per_weight[..., None, None], bias[0] * gain + offset if bias else offset]
+    groups, transposed = convolution.settings.convolution_param.group, convolution.kind == "Deconvolution"
+    blobs = [scale_outputs(kernel, gain, groups, transposed), bias[0] * gain + offset if bias else offset]
     return replace(convolution, tops=affine.tops, blobs=blobs)

@@ -11,7 +11,7 @@ from google.protobuf import message, text_format
 
 from detsdk.arrays import Array, Floats
 from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.files import read_text
+from detsdk.files import beside, read_text
 from detsdk.formats.caffe import schema
 
 Shape: TypeAlias = tuple[int, ...]
@@ -61,8 +61,8 @@ class Net:
 
 
 def weights_beside(prototxt: Path) -> Path | None:
-    candidates = (prototxt.with_suffix(suffix) for suffix in (".caffemodel", ".CAFFEMODEL"))
-    return next((path for path in candidates if path.exists()), None)
+    weights = beside(prototxt, ".caffemodel")
+    return weights if weights.exists() else None
 
 
 def read_net(prototxt: Path) -> Net:

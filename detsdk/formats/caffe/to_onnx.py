@@ -7,13 +7,12 @@ from functools import reduce
 import numpy as np
 import onnx
 
-from detsdk.arrays import Array
 from detsdk.errors import DetsdkError, ModelFileError, UnsupportedModelError
 from detsdk.formats.caffe import schema, settings
 from detsdk.formats.caffe.folding import affine_terms, fold_affine_layers, is_affine
 from detsdk.formats.caffe.net import Layer, Net
 from detsdk.formats.caffe.shapes import Step, permutation, top_shapes, trace
-from detsdk.formats.onnx_builder import INPUT_NAME, GraphBuilder
+from detsdk.formats.onnx_builder import INPUT_NAME, GraphBuilder, integers, scalar
 
 
 def to_onnx(net: Net) -> onnx.ModelProto:
@@ -67,14 +66,6 @@ def _unsupported(layer: Layer, reason: str) -> DetsdkError:
     )
 
 
-def _scalar(value: float) -> Array:
-    return np.array(value, np.float32)
-
-
-def _integers(*values: int) -> Array:
-    return np.array(values, np.int64)
-
-
 def _convolution(graph: GraphBuilder, step: Step, x: str) -> str:
     window = settings.convolution_window(step.layer)
     return graph.op(
@@ -101,7 +92,7 @@ def _pooling(graph: GraphBuilder, step: Step, x: str) -> str:
         return graph.op("MaxPool", x, pads=window.pad * 2, ceil_mode=int(rounds_up), **walk)  # type: ignore[arg-type]
     # Caffe's average counts the padding, but not what a last window covers beyond it.
     if any(window.pad):
-        x = graph.op("Pad", x, _integers(0, 0, *window.pad, 0, 0, *window.pad))
+        x = graph.op("Pad", x, integers(0, 0, *window.pad, 0, 0, *window.pad))
     beyond = np.maximum(last_start + window.kernel - source[2:] - window.pad, 0)
     return graph.op("AveragePool", x, pads=[0, 0, *beyond.tolist()], **walk)  # type: ignore[arg-type]
 
@@ -119,7 +110,7 @@ def _scale_by_bottom(graph: GraphBuilder, step: Step, x: str, factors: str) -> s
     source, given = step.inputs
     axis = settings.axis_of(step.layer.settings.scale_param.axis, source)
     lined_up = (*given, *[1] * (len(source) - axis - len(given)))
-    x = graph.op("Mul", x, graph.op("Reshape", factors, _integers(*lined_up)))
+    x = graph.op("Mul", x, graph.op("Reshape", factors, integers(*lined_up)))
     return graph.op("Add", x, step.layer.blobs[0].reshape(lined_up)) if step.layer.blobs else x
 
 
@@ -127,7 +118,7 @@ def _eltwise(graph: GraphBuilder, step: Step, *terms: str) -> str:
     given = step.layer.settings.eltwise_param
     if given.operation == schema.SUM and given.coeff:
         weighted = zip(terms, given.coeff, strict=True)
-        terms = tuple(x if weight == 1 else graph.op("Mul", x, _scalar(weight)) for x, weight in weighted)
+        terms = tuple(x if weight == 1 else graph.op("Mul", x, scalar(weight)) for x, weight in weighted)
     kind = {schema.PRODUCT: "Mul", schema.SUM: "Add", schema.MAXIMUM: "Max"}[given.operation]
     return reduce(lambda first, second: graph.op(kind, first, second), terms)
 
@@ -145,12 +136,12 @@ def _power(graph: GraphBuilder, step: Step, x: str) -> str:
     given = step.layer.settings.power_param
     for kind, operand, neutral in (("Mul", given.scale, 1), ("Add", given.shift, 0), ("Pow", given.power, 1)):
         if operand != neutral:
-            x = graph.op(kind, x, _scalar(operand))
+            x = graph.op(kind, x, scalar(operand))
     return x
 
 
 def _threshold(graph: GraphBuilder, step: Step, x: str) -> str:
-    above = graph.op("Greater", x, _scalar(step.layer.settings.threshold_param.threshold))
+    above = graph.op("Greater", x, scalar(step.layer.settings.threshold_param.threshold))
     return graph.op("Cast", above, to=onnx.TensorProto.FLOAT)
 
 
@@ -162,14 +153,14 @@ def _slice(graph: GraphBuilder, step: Step, x: str) -> list[str]:
     axis = settings.cut_axis(step.layer, step.inputs[0])
     sides = [shape[axis] for shape in step.outputs]
     return [
-        graph.op("Slice", x, _integers(end - side), _integers(end), _integers(axis))
+        graph.op("Slice", x, integers(end - side), integers(end), integers(axis))
         for side, end in zip(sides, np.cumsum(sides).tolist(), strict=True)
     ]
 
 
 def _reshape(graph: GraphBuilder, step: Step, x: str) -> str:
     batch, *rest = step.outputs[0]
-    return graph.op("Reshape", x, _integers(0 if batch == step.inputs[0][0] else batch, *rest))
+    return graph.op("Reshape", x, integers(0 if batch == step.inputs[0][0] else batch, *rest))
 
 
 def _permute(graph: GraphBuilder, step: Step, x: str) -> str:
@@ -188,9 +179,9 @@ def _pass_through(graph: GraphBuilder, step: Step, x: str) -> str:
     if given.block_height == given.block_width:
         return graph.op("SpaceToDepth", x, blocksize=given.block_height)
     _, channels, height, width = step.outputs[0]
-    blocks = graph.op("Reshape", x, _integers(0, 0, height, given.block_height, width, given.block_width))
+    blocks = graph.op("Reshape", x, integers(0, 0, height, given.block_height, width, given.block_width))
     moved = graph.op("Transpose", blocks, perm=[0, 3, 5, 1, 2, 4])
-    return graph.op("Reshape", moved, _integers(0, channels, height, width))
+    return graph.op("Reshape", moved, integers(0, channels, height, width))
 
 
 def _reorg(graph: GraphBuilder, step: Step, x: str) -> str:

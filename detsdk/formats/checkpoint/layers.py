@@ -7,7 +7,7 @@ import numpy as np
 from detsdk.arrays import Floats
 from detsdk.errors import UnsupportedModelError
 from detsdk.formats.checkpoint.module import Module
-from detsdk.formats.onnx_builder import GraphBuilder, fold_focus
+from detsdk.formats.onnx_builder import GraphBuilder, fold_focus, scale_outputs
 
 CONVOLUTIONS = ("Conv2d", "ConvTranspose2d", "DWConvTranspose2d")
 _MAX_WINDOW = 64
@@ -52,11 +52,7 @@ def convolve(
     bias = conv.tensor("bias") if conv.has_tensor("bias") else np.zeros(channels, np.float32)
     if norm is not None:
         gain, offset = norm
-        # A transposed kernel is (inputs, outputs per group, ...).
-        per_weight = (
-            gain.reshape(groups, -1).repeat(len(weights) // groups, 0) if transposed else gain[:, None]
-        )
-        weights, bias = weights * per_weight[..., None, None], bias * gain + offset
+        weights, bias = scale_outputs(weights, gain, groups, transposed), bias * gain + offset
     if focus:
         if groups != 1 or conv.pair("dilation") != [1, 1]:
             raise unknown(conv)

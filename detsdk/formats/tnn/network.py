@@ -6,6 +6,7 @@ import onnx
 
 from detsdk.arrays import Array
 from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.files import beside
 from detsdk.formats.shaped_builder import ShapedBuilder
 from detsdk.formats.tnn.layers import LAYERS, Context, UnsupportedSettingError
 from detsdk.formats.tnn.proto import Proto, read_proto
@@ -23,8 +24,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
             raise UnsupportedModelError(
                 f"Layer {layer.name} of {path.name} is of type {layer.kind}, which detsdk does not read. {_REMEDY}"
             )
-    companions = [path.with_suffix(suffix) for suffix in (".tnnmodel", ".TNNMODEL")]
-    weights_path = next(filter(Path.exists, companions), companions[0])
+    weights_path = beside(path, ".tnnmodel")
     try:
         return _joined(proto, read_weights(weights_path))
     except UnsupportedSettingError as error:

@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from detsdk.arrays import Array
 from detsdk.backends import weights_of
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError
@@ -33,16 +34,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
     )
     load_seconds = time.perf_counter() - started
 
-    clock, selection = [], Selection()
-    for _ in range(_WARM_UP_RUNS + request["runs"]):
-        ticks = [time.perf_counter()]
-        tensor, letterbox = detector.preprocess(image)
-        ticks.append(time.perf_counter())
-        outputs = detector.forward(tensor, selection.confidence)
-        ticks.append(time.perf_counter())
-        found = detector.postprocess(outputs, letterbox, selection)
-        clock.append([*ticks, time.perf_counter()])
-    milliseconds = np.diff(clock[_WARM_UP_RUNS:]) * 1000
+    milliseconds = stage_milliseconds(detector, image, request["runs"])
     timings = dict(zip((*STAGES, "total"), (*milliseconds.T, milliseconds.sum(axis=1)), strict=True))
 
     runtime = detector.runtime
@@ -55,16 +47,30 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         "device": runtime.device,
         "threads": runtime.threads,
         "precision": precision_of(detector),
-        "canvas": letterbox.canvas,
+        "canvas": detector.preprocess(image)[1].canvas,
         "load_ms": round(load_seconds * 1000, 1),
         **{f"{stage}_ms": _spread(times) for stage, times in timings.items()},
         "images_per_second": round(1000 / timings["total"].mean(), 2),
         "peak_memory_mb": round(peak_memory() / 1e6, 1),  # read before the reference is loaded
         "file_mb": round(sum(path.stat().st_size for path in files if path.is_file()) / 1e6, 2),
-        "detections": len(found),
+        "detections": len(detector.detect(image)),
     }
     with Detector.from_file(request["reference"], threads=1) as reference:
         return row | {"agreement": compare(reference, detector, [Path(request["image"])]).to_dict()}
+
+
+def stage_milliseconds(detector: Detector, image: Array, runs: int) -> Array:
+    """A row for each run, and a column for each of STAGES."""
+    clock, selection = [], Selection()
+    for _ in range(_WARM_UP_RUNS + runs):
+        ticks = [time.perf_counter()]
+        tensor, letterbox = detector.preprocess(image)
+        ticks.append(time.perf_counter())
+        outputs = detector.forward(tensor, selection.confidence)
+        ticks.append(time.perf_counter())
+        detector.postprocess(outputs, letterbox, selection)
+        clock.append([*ticks, time.perf_counter()])
+    return np.diff(clock[_WARM_UP_RUNS:]) * 1000
 
 
 def _spread(times: Any) -> dict[str, float]:
