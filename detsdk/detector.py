@@ -5,8 +5,9 @@ import logging
 import os
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -145,13 +146,6 @@ class Detector:
         resized.size = _usable_size(self.spec, Given.parse(size).size)
         return resized
 
-    def with_threads(self, threads: int) -> Self:
-        """This model loaded again, for another number of threads."""
-        options = RunOptions(_thread_count(threads), self.runtime.device, self.runtime.precision)
-        twin = type(self)(self.path, open_backend(self.path, options), self.spec, self.size)
-        twin._calibrate(self._calibration)
-        return twin
-
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
@@ -180,12 +174,14 @@ class Detector:
             f"Detector({self.path.name!r}, {len(self.spec.names)} classes, size={self.size}, {self.runtime})"
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The model's files travel too, so the copy also works on another machine."""
-        runtime = self.runtime
-        options = RunOptions(runtime.threads, runtime.device, runtime.precision)
+    def loader(self, threads: int) -> Callable[[], Self]:
+        """A function that loads this model again. It pickles with the model's files, so it works anywhere."""
+        options = RunOptions(threads, self.runtime.device, self.runtime.precision)
         state = (self._bundle.pack(), self.path.name, options, self.spec, self.size, self._calibration)
-        return type(self)._unpickled, state
+        return partial(type(self)._unpickled, *state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.loader(self.runtime.threads), ()
 
     @classmethod
     def _unpickled(

@@ -47,8 +47,7 @@ class MnnBackend(Backend):
             raise UnsupportedModelError(f"The model must take one image tensor, but it takes {list(inputs)}.")
         (self._input,) = inputs.values()
         batch, *sides = (side if side > 0 else None for side in self._input.getShape() or (1,))
-        self._type = self._input.getDataType()
-        dtype = np.uint8 if self._type == MNN.Halide_Type_Uint8 else np.float32
+        dtype = np.uint8 if self._input.getDataType() == MNN.Halide_Type_Uint8 else np.float32
         self.input = InputInfo((batch or 1, *sides), np.dtype(dtype))
         self.runtime = Runtime("mnn", MNN.version(), "cpu", options.threads)
         self._lock = threading.Lock()

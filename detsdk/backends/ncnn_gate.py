@@ -18,9 +18,8 @@ _FLOAT32_TAG = bytes(4)
 
 def is_pointwise(layer: Layer) -> bool:
     ones = all(layer.whole(key, 1) == 1 for base in (_KERNEL, _STRIDE) for key in (base, base + _HEIGHT))
-    zeros = all(
-        layer.number(key) == 0 for key in (_PADDING, _INT8, 9, 14, 15, 16, 19)
-    )  # activation, pads, ...
+    # 9 is a fused activation, 14 to 16 are the other pads, and 19 takes the weights from an input.
+    zeros = all(layer.number(key) == 0 for key in (_PADDING, _INT8, 9, 14, 15, 16, 19))
     return layer.kind == "Convolution" and ones and zeros
 
 

@@ -41,7 +41,7 @@ class Sources:
         absolute = Path(os.path.abspath(source))  # noqa: PTH100  (unlike resolve, it keeps a link's own name)
         inside = absolute.relative_to(self.root if absolute.is_relative_to(self.root) else absolute.anchor)
         path = folder / inside.with_name(inside.name + ending)
-        if path.resolve() in (*self._files, source.resolve()):
+        if (real := path.resolve()) in self._files or real == source.resolve():
             raise OutputError(f"Writing {path} would overwrite an input. Choose another folder.")
         self._ledgers[folder].claim(path)
         return path

@@ -23,7 +23,7 @@ def compare_batch(detector: Detector, run: Callable[[Array], Sequence[Array]], r
         return head_table(decode(outputs, spec, canvas, EVERY_ROW), spec, canvas)
 
     agreement = Agreement(ran_on, f"{detector.path.name} at batch 1", spec.precision, BATCH)
-    tensors = [detector.preprocess(generated_scene(canvas, seed).picture)[0].copy() for seed in range(BATCH)]
+    tensors = [detector.preprocess(generated_scene(canvas, seed))[0].copy() for seed in range(BATCH)]
     together = run(np.concatenate(tensors))
     for index, tensor in enumerate(tensors):
         alone = detector.forward(tensor)

@@ -66,5 +66,5 @@ def _tables(detector: Detector, canvas: Size, seed: int) -> list[Floats]:
             f"The stored check is for {canvas}, but the model has since been fixed at {detector.size}. "
             "Name its source to compare it with."
         )
-    rows, _ = all_rows(detector, generated_scene(canvas, seed).picture)
+    rows, _ = all_rows(detector, generated_scene(canvas, seed))
     return head_table(rows, detector.spec, canvas)

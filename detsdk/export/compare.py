@@ -85,7 +85,7 @@ def _generated(detector: Detector) -> Iterator[Array]:
         sizes = [(size, size), (size, short), (short, size)]
     else:
         sizes = [size] * 3
-    return (generated_scene(canvas, seed).picture for seed, canvas in enumerate(sizes, _FIRST_SEED))
+    return (generated_scene(canvas, seed) for seed, canvas in enumerate(sizes, _FIRST_SEED))
 
 
 def _confidence(rows: Floats, detector: Detector) -> float:

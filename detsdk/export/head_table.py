@@ -45,9 +45,8 @@ def compare_heads(
     for stride, first, second in zip(spec.strides, expected, found, strict=True):
         error = np.nan_to_num(np.abs(first - second), nan=1e9, posinf=1e9)
         points = slice(5, 5 + 2 * spec.landmarks)
-        error[:, points] /= np.fmax(
-            np.abs(first[:, points]), 1
-        )  # they alone are unbounded, and so is rounding
+        # Landmarks alone are unbounded, and their rounding error grows with them.
+        error[:, points] /= np.fmax(np.abs(first[:, points]), 1)
         worst, typical = error.max(axis=0), np.sqrt(np.square(error).mean(axis=0))
         agreement.record("head_error", worst.max())
         excess = np.maximum(worst / tolerance.head, typical / tolerance.head_rms)

@@ -45,23 +45,21 @@ class Probe:
         self._backend = backend
         self._writer = TensorWriter(tensor_format(backend, spec))
         self._names = spec.outputs if spec else backend.output_names
-        self._first_scene = generated_scene(canvas, 0)
-        self.first = self._run(self._first_scene)
+        self.first = self._run(generated_scene(canvas, 0))
 
     @cached_property
-    def runs(self) -> list[tuple[Scene, dict[str, Floats]]]:
+    def runs(self) -> list[dict[str, Floats]]:
         count = _TOTAL_PIXELS // (self.canvas[0] * self.canvas[1])
         seeds = range(1, min(max(count + 1, _FEWEST_PICTURES), _MOST_PICTURES))
-        scenes = (generated_scene(self.canvas, seed) for seed in seeds)
-        return [(self._first_scene, self.first), *((scene, self._run(scene)) for scene in scenes)]
+        return [self.first, *(self._run(generated_scene(self.canvas, seed)) for seed in seeds)]
 
     def runs_on_lone_shapes(self) -> list[tuple[Scene, dict[str, Floats]]]:
         scenes = (lone_shapes(self.canvas, seed) for seed in range(max(2, len(self.runs) // 2)))
-        return [(scene, self._run(scene)) for scene in scenes]
+        return [(scene, self._run(scene.picture)) for scene in scenes]
 
-    def _run(self, scene: Scene) -> dict[str, Floats]:
+    def _run(self, picture: Array) -> dict[str, Floats]:
         batch = self._backend.input.shape[0] or 1
-        tensor = self._writer.write(scene.picture, Letterbox(self.canvas, self.canvas, self.canvas))
+        tensor = self._writer.write(picture, Letterbox(self.canvas, self.canvas, self.canvas))
         outputs = self._backend.run(tensor.repeat(batch, axis=0), self._names)
         return {name: _first_image(output, batch) for name, output in zip(self._names, outputs, strict=True)}
 

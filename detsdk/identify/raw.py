@@ -30,7 +30,7 @@ def raw_heads(probe: Probe, given: Given) -> Finding | None:
     if heads is None:
         return None
     per_cell = _anchors_per_cell(probe, heads, given)
-    per_run = [_views(outputs, probe, heads, per_cell) for _, outputs in probe.runs]
+    per_run = [_views(outputs, probe, heads, per_cell) for outputs in probe.runs]
     levels = [np.concatenate(level, axis=1) for level in zip(*per_run, strict=True)]
     extremes = np.concatenate([[level.min(axis=(0, 1)), level.max(axis=(0, 1))] for level in levels])
     activation, squashed = _activation([are_probabilities(column) for column in extremes.T])
@@ -178,7 +178,7 @@ def _scale_is_wrong(probe: Probe, finding: Finding, anchors: Anchors) -> bool:
             [outputs[name] for name in spec.outputs], spec, probe.canvas, scale.SURE_OBJECTNESS
         )
 
-    return scale.strides_disagree([rows(outputs) for _, outputs in probe.runs]) or scale.shapes_disagree(
+    return scale.strides_disagree([rows(outputs) for outputs in probe.runs]) or scale.shapes_disagree(
         (np.concatenate(rows(outputs)), scene.boxes) for scene, outputs in probe.runs_on_lone_shapes()
     )
 

@@ -32,10 +32,10 @@ _SEGMENTS = (
 class Scene:
     picture: Array
     boxes: Floats
-    """Centre x, centre y, width and height of each shape, whether or not others cover it."""
+    """Centre x, centre y, width and height of each shape."""
 
 
-def generated_scene(size: Size, seed: int) -> Scene:
+def generated_scene(size: Size, seed: int) -> Array:
     source = random.Random(seed)
 
     def below(bound: int) -> int:
@@ -45,7 +45,6 @@ def generated_scene(size: Size, seed: int) -> Scene:
     picture = np.full((height, width, 3), [below(256) for _ in range(3)], np.uint8)
     count = max(8, width * height // _PIXELS_PER_SHAPE)
     choices = (_LARGE_REACHES if index % 12 == 0 else _REACHES for index in range(count))
-    boxes = []
     # Large ones first, so that every stride is left something to find.
     for reach in sorted((among[below(len(among))] for among in choices), reverse=True):
         x, y = below(width), below(height)
@@ -59,8 +58,7 @@ def generated_scene(size: Size, seed: int) -> Scene:
         else:
             across, down, light = reach * 78 // 100, reach, 150 + below(100)
             _paint_face(picture, x, y, across, down, [light * 62 // 100, light * 75 // 100, light])
-        boxes.append((x, y, 2 * across + 1, 2 * down + 1))
-    return Scene(picture, np.array(boxes, np.float32))
+    return picture
 
 
 def lone_shapes(size: Size, seed: int) -> Scene:

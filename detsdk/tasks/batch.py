@@ -129,8 +129,7 @@ def _next_chunk(images: Iterator[ImageLike]) -> list[ImageLike]:
 
 @contextmanager
 def _in_processes(detector: Detector, workers: int, options: dict[str, Any]) -> Iterator[tuple[_Submit, int]]:
-    with detector.with_threads(max(1, min(detector.runtime.threads, usable_cpus() // workers))) as shared:
-        model = pickle.dumps(shared)
+    model = pickle.dumps(detector.loader(max(1, min(detector.runtime.threads, usable_cpus() // workers))))
     # Spawned, because ncnn and MNN hang in a forked child.
     context = multiprocessing.get_context("spawn")
     # Sent through a queue, not as an argument: a worker that dies on start-up would leave that write blocked.
@@ -183,9 +182,9 @@ def _on_cluster(detector: Detector, scheduler: str, options: dict[str, Any]) -> 
         raise OptionError(
             f"Cannot reach a Dask scheduler at {scheduler}: {error}. Check the address."
         ) from error
-    with client, detector.with_threads(1) as single:  # Dask gives each task one thread
+    with client:
         # A task, not scattered data: only then can the scheduler make it again after a worker's death.
-        model = client.submit(bytes, pickle.dumps(single))
+        model = client.submit(bytes, pickle.dumps(detector.loader(threads=1)))  # a task has one thread
 
         def submit(chunk: list[ImageLike]) -> Any:
             # Pickled here, so that Dask does not look inside for things to compute.
@@ -218,4 +217,4 @@ def _work_on_cluster(model: bytes, payload: bytes) -> list[Result]:
 @functools.lru_cache(maxsize=usable_cpus())
 def _loaded(model: bytes, thread: int) -> Detector:
     """One detector per thread, as MNN runs one call at a time."""
-    return pickle.loads(model)
+    return pickle.loads(model)()

@@ -52,7 +52,7 @@ def test_the_stored_check_needs_no_source_and_catches_a_change(exported, starter
 
 
 def test_the_picture_behind_stored_checks_never_changes():
-    picture = generated_scene((384, 256), 1).picture
+    picture = generated_scene((384, 256), 1)
     assert hashlib.sha256(picture.tobytes()).hexdigest()[:16] == "038c69201b5a660c"
 
 

@@ -54,7 +54,7 @@ def benchmark(
         )
     with Detector.load(given[0], threads=threads, size=size) as first:
         reference, is_export = first.path, first.spec.check is not None
-    picture = generated_scene(_FRAME, 0).picture if image is None else load_image(image)
+    picture = generated_scene(_FRAME, 0) if image is None else load_image(image)
 
     with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
         scratch = Path(name)
