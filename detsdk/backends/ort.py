@@ -145,8 +145,9 @@ def _providers(device: str, model: Path | bytes) -> list[tuple[str, dict[str, st
 def _engine_folder(model: Path | bytes) -> Path:
     """One for each set of weights: ONNX Runtime tells engines apart by names alone, which retraining keeps."""
     if isinstance(model, Path):
-        files = (model, model.with_name(f"{model.name}.data"))
-        model = "".join(sha256_of(path) for path in files if path.is_file()).encode()
+        from detsdk.formats.onnx_file import external_files
+
+        model = "".join(map(sha256_of, (model, *sorted(external_files(model))))).encode()
     folder = cache_folder() / "tensorrt" / hashlib.sha256(model).hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)

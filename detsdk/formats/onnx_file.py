@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
+from detsdk.errors import ModelFileError
 from detsdk.formats.onnx_proto import messages
 
 _QUANTISED = {"DequantizeLinear", "QLinearConv", "ConvInteger"}
@@ -29,4 +32,7 @@ def external_files(path: Path) -> set[Path]:
 
 
 def _graph(path: Path) -> messages.GraphProto:
-    return messages.ModelProto.FromString(path.read_bytes()).graph
+    try:
+        return messages.ModelProto.FromString(path.read_bytes()).graph
+    except DecodeError as error:
+        raise ModelFileError(f"{path} is truncated, damaged or not ONNX. Copy or export it again.") from error

@@ -8,7 +8,7 @@ import pytest
 
 from detsdk import Detector
 from detsdk.backends.ort import onnxruntime
-from detsdk.errors import DeviceError
+from detsdk.errors import DeviceError, ModelFileError
 from tests.matching import assert_same
 from tests.targets.models import CANVAS
 
@@ -82,3 +82,17 @@ def test_a_cache_that_cannot_be_made_is_named(gpu, starter, tmp_path):
     (tmp_path / "cache").write_text("a file is in the way")
     with pytest.raises(DeviceError, match="DETSDK_CACHE"):
         Detector.from_file(starter, device="tensorrt")
+
+
+def test_new_external_weights_of_any_name_get_another_engine(gpu, starter, tmp_path):
+    onnx.save(onnx.load(starter), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    for first_byte in (b"\0", b"\1"):
+        (tmp_path / "weights").write_bytes(first_byte + (tmp_path / "weights").read_bytes()[1:])
+        Detector.from_file(tmp_path / "m.onnx", device="tensorrt", threads=1)
+    assert len(list((tmp_path / "cache/tensorrt").iterdir())) == 2
+
+
+def test_a_truncated_file_is_named_on_tensorrt_too(gpu, starter, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(starter.read_bytes()[:9000])
+    with pytest.raises(ModelFileError, match="truncated"):
+        Detector.from_file(tmp_path / "m.onnx", device="tensorrt")
