@@ -10,7 +10,7 @@ import cv2
 
 from bench.workspace import Workspace
 from detsdk import detect_many, detect_video
-from detsdk.pipeline.image import list_images
+from detsdk.media.image import list_images
 from detsdk.tasks.bench.measure import peak_memory
 
 FEW, MANY = 200, 2000

@@ -4,7 +4,7 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError
 from detsdk.export import export_model, verify
-from detsdk.pipeline.image import load_image, save_image
+from detsdk.media.image import load_image, save_image
 from detsdk.spec import ModelSpec
 from detsdk.tasks.batch import detect_many
 from detsdk.tasks.bench import benchmark

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from detsdk import drawing
 from detsdk.arrays import Array, Floats, Indices
 from detsdk.extras import require
+from detsdk.media import drawing
 
 _ROWS_IN_REPR = 10
 

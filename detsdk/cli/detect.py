@@ -16,7 +16,7 @@ from detsdk.cli import options
 from detsdk.cli.sources import Sources, is_video
 from detsdk.cli.terminal import progress, say, say_json, table
 from detsdk.errors import ImageError, OptionError
-from detsdk.pipeline.image import save_image
+from detsdk.media.image import save_image
 from detsdk.tasks.result_file import FORMATS, ResultFile
 from detsdk.tasks.video import VideoSource
 from detsdk.tasks.video_writer import VideoWriter

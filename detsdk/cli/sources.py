@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detsdk.cli.ledger import LEDGER_NAME, Ledger
 from detsdk.errors import OutputError
-from detsdk.pipeline.image import walk_images
+from detsdk.media.image import walk_images
 from detsdk.tasks.video import VIDEO_SUFFIXES, is_stream
 
 

@@ -11,8 +11,8 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.export.agreement import TOLERANCES, Agreement, Tolerance, loosest
 from detsdk.export.head_table import all_rows, compare_heads, head_table
+from detsdk.media.image import load_image
 from detsdk.pipeline.generated import generated_scene
-from detsdk.pipeline.image import load_image
 from detsdk.pipeline.letterbox import Letterbox, round_up
 from detsdk.pipeline.nms import box_iou
 

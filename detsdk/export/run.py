@@ -19,7 +19,7 @@ from detsdk.export.speed import median_milliseconds
 from detsdk.export.targets import Job, Target, Written, target_named
 from detsdk.files import PathLike
 from detsdk.identify import Given
-from detsdk.pipeline.image import list_images, load_image
+from detsdk.media.image import list_images, load_image
 from detsdk.spec import ModelSpec
 
 _MOST_CALIBRATION_COMPARED = 16

@@ -9,7 +9,7 @@ from detsdk.export.agreement import Agreement
 from detsdk.export.check import run_check
 from detsdk.export.compare import compare
 from detsdk.files import PathLike
-from detsdk.pipeline.image import list_images
+from detsdk.media.image import list_images
 
 _SHARED_OPTIONS = ("threads", "size", "anchors", "landmarks", "names")
 

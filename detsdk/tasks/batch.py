@@ -24,7 +24,7 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector, usable_cpus
 from detsdk.errors import ImageError, InferenceError, OptionError
 from detsdk.extras import require
-from detsdk.pipeline.image import ImageLike, decode_image, load_image, walk_images
+from detsdk.media.image import ImageLike, decode_image, load_image, walk_images
 from detsdk.tasks.tiling import detect_function
 
 _IMAGES_PER_TASK = 4

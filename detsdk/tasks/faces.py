@@ -8,7 +8,7 @@ import numpy as np
 from detsdk.arrays import Array, Floats, Size
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
-from detsdk.pipeline.image import ImageLike, load_image
+from detsdk.media.image import ImageLike, load_image
 
 ARCFACE_SIDE = 112
 ARCFACE_TEMPLATE = np.array(

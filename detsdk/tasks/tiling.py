@@ -13,7 +13,7 @@ from detsdk.arrays import Size
 from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.errors import OptionError
-from detsdk.pipeline.image import ImageLike, load_image
+from detsdk.media.image import ImageLike, load_image
 from detsdk.pipeline.nms import suppress
 from detsdk.pipeline.select import Selection
 

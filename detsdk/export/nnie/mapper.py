@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 
 from detsdk.arrays import Size
-from detsdk.pipeline.image import load_image
+from detsdk.media.image import load_image
 from detsdk.pipeline.letterbox import Letterbox
 
 COMPILE_MODES = {"int8": 0, "int16": 1}

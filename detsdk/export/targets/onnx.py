@@ -14,7 +14,7 @@ from detsdk.export.rewrites.floats import store_weights_as_float16
 from detsdk.export.rewrites.stem import stem_as_space_to_depth
 from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
-from detsdk.pipeline.image import load_image
+from detsdk.media.image import load_image
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.tensor import TensorFormat, TensorWriter
 from detsdk.spec import ModelSpec

@@ -15,7 +15,7 @@ from detsdk.detector import Detector
 from detsdk.errors import DetsdkError
 from detsdk.export.compare import compare, precision_of
 from detsdk.extras import require
-from detsdk.pipeline.image import load_image
+from detsdk.media.image import load_image
 from detsdk.pipeline.select import Selection
 
 STAGES = ("preprocess", "inference", "postprocess")

@@ -18,8 +18,8 @@ from detsdk.detector import Detector, usable_cpus
 from detsdk.errors import DetsdkError, OptionError
 from detsdk.export import export_model
 from detsdk.files import PathLike
+from detsdk.media.image import load_image, save_image
 from detsdk.pipeline.generated import generated_scene
-from detsdk.pipeline.image import load_image, save_image
 from detsdk.tasks.bench.report import Benchmark
 
 log = logging.getLogger("detsdk")

@@ -10,7 +10,7 @@ from typing import Any
 from detsdk.arrays import Size
 from detsdk.errors import LabelError
 from detsdk.files import read_text
-from detsdk.pipeline.image import list_images
+from detsdk.media.image import list_images
 from detsdk.spec import ModelSpec
 from detsdk.tasks.coco_classes import COCO_CATEGORY_IDS, category_ids
 

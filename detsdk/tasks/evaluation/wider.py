@@ -12,7 +12,7 @@ from detsdk.detector import Detector
 from detsdk.errors import LabelError
 from detsdk.extras import require
 from detsdk.files import PathLike
-from detsdk.pipeline.image import list_images
+from detsdk.media.image import list_images
 from detsdk.pipeline.nms import box_iou
 from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
 

@@ -1,0 +1,1 @@
+"""Pictures and video as files, and drawing on them."""
