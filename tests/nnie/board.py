@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 
@@ -34,11 +35,20 @@ def sealed(contents):
     return struct.pack("<I", zlib.crc32(contents[4:], 0xFFFFFFFF)) + contents[4:]
 
 
-class Board:
-    """The controls of board_double.c."""
+def build_sdk(compile_c, folder, *flags):
+    """libmpi.so and libnnie.so. Neither is linked to the other."""
+    for name in ("mpi", "nnie"):
+        source = Path(__file__).with_name(f"board_{name}.c")
+        compile_c("-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", *flags, source, "-o", folder / f"lib{name}.so")
+    return folder
 
-    def __init__(self, library):
-        self._library = ctypes.CDLL(str(library))
+
+class Board:
+    """The controls of a freshly started double. They leave libmpi's symbols local, so libnnie cannot load yet."""
+
+    def __init__(self, sdk):
+        self._library = ctypes.CDLL(str(sdk / "libmpi.so"), ctypes.RTLD_LOCAL)
+        self._library.reboot()
 
     def set(self, **settings):
         for name, value in settings.items():

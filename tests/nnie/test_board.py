@@ -1,5 +1,6 @@
 """The board backend, against a test double of the vendor's libraries. No test here has met a chip."""
 
+import ctypes
 import gc
 import json
 import os
@@ -8,8 +9,6 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,9 +21,8 @@ from detsdk.backends.nnie import library, session
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, OptionError, UnsupportedModelError
 from detsdk.spec import spec_path
 from tests.matching import assert_same
-from tests.nnie.board import Board, forged_wk
+from tests.nnie.board import Board, build_sdk, forged_wk
 
-DOUBLE = Path(__file__).with_name("board_double.c")
 SHAPE = (3, 9, 13)
 OUTPUTS = [("sum", (1, 9, 13)), ("negated", (3, 9, 13))]
 PIXELS = np.random.default_rng(0).integers(0, 256, (1, *SHAPE), np.uint8)
@@ -35,28 +33,25 @@ def arithmetic(pixels):
     return [pixels.sum(axis=1, keepdims=True), pixels / -8]
 
 
-@pytest.fixture(scope="module")
-def double(compile_c, tmp_path_factory):
-    path = tmp_path_factory.mktemp("double") / "double.so"
-    compile_c("-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", DOUBLE, "-o", path)
-    return path
+@pytest.fixture(scope="session")
+def sdk(compile_c, tmp_path_factory):
+    return build_sdk(compile_c, tmp_path_factory.mktemp("sdk"))
 
 
 @pytest.fixture
-def new_board(double, tmp_path, monkeypatch):
-    """Each board is a copy of the library, and so starts afresh. Each must end with nothing held."""
-    boards, numbers = [], count()
+def new_board(sdk, monkeypatch):
+    """Starts the board afresh. It must end with nothing held."""
+    monkeypatch.setattr(library, "MPI", str(sdk / "libmpi.so"))
+    monkeypatch.setattr(library, "NNIE", str(sdk / "libnnie.so"))
+    boards = []
 
-    def install(built=double):
-        path = shutil.copy(built, tmp_path / f"board{next(numbers)}.so")
-        monkeypatch.setattr(library, "MPI", str(path))
-        monkeypatch.setattr(library, "NNIE", str(path))
-        boards.append(Board(path))
+    def start():
+        boards.append(Board(sdk))
         boards[-1].compute_with(SHAPE, arithmetic)
         return boards[-1]
 
-    yield install
-    assert [(board.objections, board.held) for board in boards] == [([], 0)] * len(boards)
+    yield start
+    assert (boards[-1].objections, boards[-1].held) == ([], 0)
 
 
 @pytest.fixture
@@ -159,7 +154,9 @@ def test_each_call_fails_in_turn_and_nothing_leaks(new_board, load, caplog, devi
                 backend.close()
         return board, None
 
-    calls = life(-1)[0].calls
+    board, error = life(-1)
+    assert (error, board.objections, board.held) == (None, [], 0)
+    calls = board.calls
     assert set(calls) >= RELEASES or device == "nnie"
     for position, call in enumerate(calls):
         board, error = life(position)
@@ -257,30 +254,46 @@ def test_a_wk_has_no_precision_to_choose(tmp_path):
 
 
 def test_off_a_board_the_error_points_to_the_prototxt(tmp_path, monkeypatch):
-    monkeypatch.setattr(library, "NNIE", str(tmp_path / "libnnie.so"))
+    monkeypatch.setattr(library, "MPI", str(tmp_path / "libmpi.so"))
     (tmp_path / "A.WK").write_bytes(forged_wk(SHAPE, OUTPUTS))
     with pytest.raises(DeviceError, match=r"only on a HiSilicon board \(Hi3516CV500.*load the \.prototxt"):
         Detector.from_file(tmp_path / "A.WK")
 
 
+def run_with_libraries(folder, script, *arguments):
+    """In a new process, where no library has been loaded yet."""
+    environment = os.environ | {"LD_LIBRARY_PATH": str(folder)}
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_the_double_like_the_vendors_libnnie_does_not_load_before_libmpi(sdk):
+    done = run_with_libraries(sdk, "import ctypes; ctypes.CDLL('libnnie.so', ctypes.RTLD_GLOBAL)")
+    assert "libnnie.so: undefined symbol" in done.stderr
+
+
+def test_a_pcs_message_passing_libmpi_is_named_and_kept_out_of_the_process(compile_c, tmp_path, monkeypatch):
+    (tmp_path / "mpi.c").write_text("int MPI_Stand_in(void) { return 0; }")
+    compile_c("-shared", "-fPIC", tmp_path / "mpi.c", "-o", tmp_path / "libmpi.so")
+    monkeypatch.setattr(library, "MPI", str(tmp_path / "libmpi.so"))
+    (tmp_path / "a.wk").write_bytes(forged_wk(SHAPE, OUTPUTS))
+    with pytest.raises(DeviceError, match=r"not HiSilicon's.*load the \.prototxt"):
+        Detector.from_file(tmp_path / "a.wk")
+    assert not hasattr(ctypes.CDLL(None), "MPI_Stand_in")
+
+
 def test_an_old_sdk_is_found_by_name_with_what_it_needs_but_does_not_declare(compile_c, tmp_path):
     (tmp_path / "securec.c").write_text("int securec_is_loaded(void) { return 1; }")
     compile_c("-shared", "-fPIC", tmp_path / "securec.c", "-o", tmp_path / "libsecurec.so")
-    compile_c(
-        "-shared", "-fPIC", "-DNEEDS_SECUREC", "-DBEFORE_AUGUST_2018", DOUBLE, "-o", tmp_path / "libnnie.so"
-    )
-    (tmp_path / "libmpi.so").symlink_to("libnnie.so")
+    build_sdk(compile_c, tmp_path, "-DNEEDS_SECUREC", "-DBEFORE_AUGUST_2018")
     (tmp_path / "a.wk").write_bytes(forged_wk(SHAPE, OUTPUTS))
     # The model is left open, and the last handler to run reports whether Python's exit freed it.
     script = """if True:
         import atexit, ctypes, pathlib, sys
-        atexit.register(lambda: print("then", ctypes.CDLL("libnnie.so").held()))
+        atexit.register(lambda: print("then", ctypes.CDLL("libmpi.so").held()))
         from detsdk.backends import RunOptions, open_backend
         backend = open_backend(pathlib.Path(sys.argv[1]), RunOptions(1))
-        print("held", ctypes.CDLL("libnnie.so").held())
+        print("held", ctypes.CDLL("libmpi.so").held())
     """
-    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
-    done = subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "a.wk"], env=environment, capture_output=True, text=True
-    )
+    done = run_with_libraries(tmp_path, script, tmp_path / "a.wk")
     assert done.stdout.split() == ["held", "7", "then", "0"], done.stderr

@@ -31,18 +31,20 @@ class Library:
             with suppress(OSError):
                 ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
         self._functions: dict[str, Any] = {}
-        # libnnie comes first, because on a PC libmpi.so can be the unrelated message-passing library.
-        self._bind(NNIE, "HI_MPI_SVP_NNIE_", abi.NNIE_FUNCTIONS)
+        # libnnie calls libmpi without declaring so, and loads only once libmpi's symbols are global.
         self._bind(MPI, "HI_MPI_", abi.MPI_FUNCTIONS)
+        self._bind(NNIE, "HI_MPI_SVP_NNIE_", abi.NNIE_FUNCTIONS)
 
     def _bind(self, file: str, prefix: str, signatures: dict[str, tuple[Any, ...]]) -> None:
-        library = ctypes.CDLL(file, ctypes.RTLD_GLOBAL)
+        # Local until it proves to be the vendor's: on a PC, libmpi.so can be the message-passing library.
+        library = ctypes.CDLL(file, ctypes.RTLD_LOCAL)
         for name, arguments in signatures.items():
             if hasattr(library, prefix + name):
                 function = self._functions[name] = getattr(library, prefix + name)
                 function.argtypes, function.restype = arguments, ctypes.c_uint32
             elif name not in abi.LATER_FUNCTIONS:
-                raise OSError(f"{file} has no {prefix}{name}")
+                raise OSError(f"{file} has no {prefix}{name}, so it is not HiSilicon's")
+        ctypes.CDLL(file, ctypes.RTLD_GLOBAL)
 
     def has(self, name: str) -> bool:
         return name in self._functions
