@@ -21,9 +21,10 @@ from detsdk.backends.base import Backend, RunOptions, Runtime
 from detsdk.backends.bundle import Bundle
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
-from detsdk.files import PathLike, sha256_of, write_bytes
+from detsdk.files import PathLike, sha256_of
 from detsdk.identify import Given, adopt, embedded_spec, side_spec, survey, tensor_format
 from detsdk.media.image import ImageLike, list_images, load_image
+from detsdk.outputs import write_bytes
 from detsdk.pipeline.decode import decode, decode_cells, logit_cutoff
 from detsdk.pipeline.letterbox import Letterbox, round_up
 from detsdk.pipeline.select import Classes, Selection, select

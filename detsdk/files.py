@@ -1,14 +1,11 @@
-"""Reads and writes files so that nothing is misread, overwritten or left half written."""
+"""Finds and reads files."""
 
 import hashlib
 import os
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from detsdk.errors import DetsdkError, OutputError
+from detsdk.errors import DetsdkError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -39,29 +36,3 @@ def cache_folder() -> Path:
     import pooch
 
     return Path(os.environ.get("DETSDK_CACHE") or pooch.os_cache("detsdk"))
-
-
-def refuse_to_overwrite(output: Path, inputs: Iterable[Path]) -> None:
-    """Fail if `output` is one of `inputs`, under any spelling or link."""
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise OutputError(f"Writing {output} would overwrite an input. Choose another destination.")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, which becomes `path` only if the block succeeds."""
-    scratch = path.parent / f".{uuid.uuid4().hex[:12]}{path.suffix}"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise OutputError(f"Cannot write {path}: {error.strerror}. Choose another destination.") from error
-
-
-def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(data)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from detsdk.backends import weights_of
 from detsdk.errors import ModelFileError
+from detsdk.formats.identity import model_files
 from detsdk.formats.metadata import SIDE_FILE
 
 
@@ -13,8 +13,7 @@ class Bundle:
     def __init__(self, model: Path) -> None:
         model = model.absolute()
         self._model = model
-        files = {model, weights_of(model), model.with_name(SIDE_FILE)}
-        files.update(model.rglob("*") if model.is_dir() else ())
+        files = {*model_files(model), model.with_name(SIDE_FILE)}
         self._stamps = {path: _stamp(path) for path in files if path.is_file()}
 
     def pack(self) -> dict[str, bytes]:
@@ -23,12 +22,7 @@ class Bundle:
                 raise ModelFileError(
                     f"{path} changed after it was loaded, so no copy can be made. Load it again."
                 )
-        files = set(self._stamps)
-        if self._model.suffix.lower() == ".onnx":
-            from detsdk.formats.onnx_file import external_files
-
-            files |= external_files(self._model)
-        return {path.relative_to(self._model.parent).as_posix(): path.read_bytes() for path in files}
+        return {path.relative_to(self._model.parent).as_posix(): path.read_bytes() for path in self._stamps}
 
     @staticmethod
     def unpack(files: dict[str, bytes], folder: Path) -> None:

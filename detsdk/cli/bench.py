@@ -9,11 +9,12 @@ import click
 from detsdk import benchmark
 from detsdk.cli import options
 from detsdk.cli.terminal import say, say_json, table
-from detsdk.files import refuse_to_overwrite, write_bytes
+from detsdk.outputs import OutputFolder, refuse_to_overwrite
 from detsdk.tasks.bench import Benchmark
 from detsdk.tasks.bench.measure import STAGES
 from detsdk.tasks.charts import check_chart_path
 
+_REPORT = ("bench.json", "bench.png")
 _HEADINGS = (
     "#", "BACKEND", "FILE", "PRECISION", "CANVAS", "LOAD", "PRE", "INFERENCE", "POST", "TOTAL", "IMAGES/S",
     "PEAK MB", "FILE MB", "AGREEMENT",
@@ -33,14 +34,19 @@ _HEADINGS = (
 @options.as_json
 def bench(models: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
     """Measure MODEL on ONNX Runtime, ncnn and MNN, or measure several files as they are."""
-    if out:
+    folder = out and OutputFolder(out)
+    if out and folder:
+        for name in _REPORT:
+            folder.check(out / name, "bench")
         check_chart_path(out / "bench.png", "bench")
         refuse_to_overwrite(out / "bench.png", filter(None, [settings["image"]]))
     result = benchmark(models, **settings)
     say_json(result.to_dict()) if as_json else say(_as_text(result))
-    if out:
-        write_bytes(out / "bench.json", json.dumps(result.to_dict(), indent=2).encode())
-        result.save_chart(out / "bench.png")
+    if out and folder:
+        with folder.writing(out / "bench.json", "bench") as scratch:
+            scratch.write_text(json.dumps(result.to_dict(), indent=2))
+        with folder.writing(out / "bench.png", "bench") as scratch:
+            result.save_chart(scratch)
     if all("error" in row for row in result.rows):
         raise click.ClickException("No backend could run the model.")
 

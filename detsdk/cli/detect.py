@@ -2,7 +2,7 @@
 
 import re
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from detsdk.cli.sources import Sources, is_video
 from detsdk.cli.terminal import progress, say, say_json, table
 from detsdk.errors import ImageError, OptionError
 from detsdk.media.image import save_image
+from detsdk.outputs import OutputFolder
 from detsdk.tasks.result_file import FORMATS, ResultFile
 from detsdk.tasks.video import VideoSource
 from detsdk.tasks.video_writer import VideoWriter
@@ -95,6 +96,10 @@ class _Job:
     scheduler: str | None
     as_json: bool
     failures: int = 0
+    _folders: dict[Path, OutputFolder] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._folders = {folder: OutputFolder(folder) for folder in (self.save, self.crops) if folder}
 
     def run(self) -> None:
         for moving, group in groupby(self.sources.arguments, is_video):
@@ -110,7 +115,7 @@ class _Job:
     def _images(self, arguments: list[Path]) -> None:
         def waiting() -> Any:
             paths = (path for argument in arguments for path in self.sources.images(argument))
-            return (path for path in paths if not (self.results and self.results.is_done(path)))
+            return (path for path in paths if not self._is_finished(path))
 
         for argument in arguments:
             if not any(self.sources.images(argument)):
@@ -129,10 +134,33 @@ class _Job:
                     image = load_image(result.source)
                     self._save_crops(result.source, "", image, result.detections)
                 if self.save:
-                    ending = "" if cv2.haveImageWriter(f"a{result.source.suffix}") else ".png"
-                    path = self.sources.destination(self.save, result.source, ending)
-                    save_image(path, self._picture(image, result.detections))
-                self._emit(result.to_dict(), result.detections)
+                    path = self._picture_path(self.save, result.source)
+                    with self._folders[self.save].writing(path, result.source, self._recipe) as scratch:
+                        save_image(scratch, self._picture(image, result.detections))
+                if not (self.results and self.results.is_done(result.source)):
+                    self._emit(result.to_dict(), result.detections)
+
+    @property
+    def _recipe(self) -> str:
+        return "blurred" if self.blur else "annotated"
+
+    def _picture_path(self, folder: Path, source: Path) -> Path:
+        ending = "" if cv2.haveImageWriter(f"a{source.suffix}") else ".png"
+        return self.sources.destination(folder, source, ending)
+
+    def _is_finished(self, source: Path) -> bool:
+        """Its line alone is not enough: the first run may have saved no picture, or not blurred it."""
+        if not (self.results and self.results.is_done(source)):
+            return False
+        wanted = []
+        if self.save:
+            wanted.append((self.save, self._picture_path(self.save, source), self._recipe))
+        if self.crops:
+            first = self.sources.destination(self.crops, source, ".face0.png")
+            wanted.append((self.crops, first, str(self.crop_size)))
+        for folder, path, _ in wanted:
+            self._folders[folder].vouch_for(path, source)
+        return all(self._folders[folder].is_current(path, source, recipe) for folder, path, recipe in wanted)
 
     def _video(self, argument: Path | str | int) -> None:
         with ExitStack() as opened:
@@ -145,9 +173,12 @@ class _Job:
             writer, written = None, 0
             if self.save:
                 ending = "" if path.suffix.lower() in (".mp4", ".avi") else ".mp4"
-                writer = opened.enter_context(
-                    VideoWriter(self.sources.destination(self.save, path, ending), video.fps)
-                )
+                saved = self.sources.destination(self.save, path, ending)
+                saving = self._folders[self.save].writing(saved, path, self._recipe)
+                scratch = saving.__enter__()
+                # An interrupted video is kept, unless that would replace a finished one.
+                opened.push(lambda *failure: saving.__exit__(*(failure if saved.exists() else [None] * 3)))
+                writer = opened.enter_context(VideoWriter(scratch, video.fps))
             for frame in progress(
                 detect_video(self.detector, video, **self.selection), video.length, "frame"
             ):
@@ -165,8 +196,13 @@ class _Job:
 
     def _save_crops(self, source: Path, frame: str, image: Array, found: Detections) -> None:
         if self.crops:
-            for index, crop in enumerate(align_faces(image, found, self.crop_size)):
-                save_image(self.sources.destination(self.crops, source, f"{frame}.face{index}.png"), crop)
+            # The first is written last, so that it stands for all of them when a job is resumed.
+            for index, crop in reversed(list(enumerate(align_faces(image, found, self.crop_size)))):
+                path = self.sources.destination(self.crops, source, f"{frame}.face{index}.png")
+                if self.results and self.results.is_done(source):
+                    self._folders[self.crops].vouch_for(path, source)
+                with self._folders[self.crops].writing(path, source, str(self.crop_size)) as scratch:
+                    save_image(scratch, crop)
 
     def _emit(self, record: dict[str, Any], found: Detections) -> None:
         if self.detector.runtime.emulates:

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from detsdk import Detector, evaluate_coco, evaluate_wider
-from detsdk.backends import weights_of
 from detsdk.cli import options
 from detsdk.cli.terminal import progress, say, say_json, table
 from detsdk.errors import OutputError
-from detsdk.files import refuse_to_overwrite
+from detsdk.formats.identity import model_files
+from detsdk.outputs import refuse_to_overwrite
 from detsdk.tasks.charts import check_chart_path
 
 _SETTINGS = ("confidence", "iou", "max_detections", "multi_label", "tile", "workers")
@@ -50,7 +50,7 @@ def evaluate(
     square = rest["size"] is None
     with Detector.load(model, **options.take(rest, options.LOADING)) as detector:
         if curves:
-            refuse_to_overwrite(curves, [labels, images, detector.path, weights_of(detector.path)])
+            refuse_to_overwrite(curves, [labels, images, *model_files(detector.path)])
             if curves.exists() and curves.resolve().is_relative_to(images.resolve()):
                 raise OutputError(f"Writing {curves} would overwrite an input. Choose another destination.")
             if curves.suffix.lower() != ".json":

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from detsdk.cli.ledger import LEDGER_NAME, Ledger
 from detsdk.errors import OutputError
 from detsdk.media.image import walk_images
+from detsdk.outputs import LEDGER_NAME
 from detsdk.tasks.video import VIDEO_SUFFIXES, is_stream
 
 
@@ -23,7 +23,6 @@ class Sources:
             self.root = Path.cwd()
         for output in self._outputs:
             self._check(output, [path.resolve() for path in paths if path.is_dir()])
-        self._ledgers = {folder: Ledger(folder) for folder in output_folders}
 
     def images(self, argument: Path) -> Iterator[Path]:
         if not argument.is_dir():
@@ -43,7 +42,6 @@ class Sources:
         path = folder / inside.with_name(inside.name + ending)
         if (real := path.resolve()) in self._files or real == source.resolve():
             raise OutputError(f"Writing {path} would overwrite an input. Choose another folder.")
-        self._ledgers[folder].claim(path)
         return path
 
     def _check(self, output: Path, folders: list[Path]) -> None:

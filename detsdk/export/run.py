@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from detsdk.arrays import Size
-from detsdk.backends import weights_of
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError, ExportError, IdentificationError, OptionError, VerificationError
 from detsdk.export.agreement import Agreement
@@ -18,6 +17,7 @@ from detsdk.export.placement import place
 from detsdk.export.speed import median_milliseconds
 from detsdk.export.targets import Job, Target, Written, target_named
 from detsdk.files import PathLike
+from detsdk.formats.identity import model_files
 from detsdk.identify import Given
 from detsdk.media.image import list_images, load_image
 from detsdk.spec import ModelSpec
@@ -130,7 +130,7 @@ def export_model(
             written = _with_speed(written, reference, result, photos[0])
         result.close()
 
-        inputs = [original.path, weights_of(original.path), *samples, *photos]
+        inputs = [*model_files(original.path), *samples, *photos]
         files = place(written.path, Path(out), inputs)
     return Export(
         Path(out, written.path.name), files, to, result.spec, agreement, written.notes, written.facts

@@ -14,7 +14,8 @@ import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
-from detsdk.files import PathLike, write_bytes
+from detsdk.files import PathLike
+from detsdk.outputs import write_bytes
 
 ImageLike: TypeAlias = Array | PathLike | bytes | Any
 """An array, a path, encoded bytes or a Pillow image."""

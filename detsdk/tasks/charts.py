@@ -7,7 +7,7 @@ from typing import Any
 
 from detsdk.errors import OptionError
 from detsdk.extras import require
-from detsdk.files import replacing
+from detsdk.outputs import replacing
 
 CHART_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 # Without parse_math, a dollar sign in a file name would be read as a formula.

@@ -4,25 +4,22 @@ Every format starts as JSON lines, flushed image by image. COCO and YOLO output 
 lines once the job is whole, so it is never seen half written.
 """
 
-import hashlib
 import json
 import os
 import tempfile
-from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from detsdk.backends import weights_of
 from detsdk.detector import Detector
 from detsdk.errors import OptionError, OutputError
-from detsdk.files import PathLike, replacing, sha256_of
-from detsdk.pipeline.select import Selection
+from detsdk.files import PathLike
+from detsdk.outputs import exclusive, located, replacing
 from detsdk.tasks.coco_classes import category_ids
+from detsdk.tasks.fingerprint import fingerprint, format_1_fingerprint
+from detsdk.tasks.journal import Journal, digest_of
 
 FORMATS = ("jsonl", "coco", "yolo")
 
@@ -47,31 +44,24 @@ class ResultFile:
         if format not in FORMATS:
             raise OptionError(f"There is no format {format!r}. Choose one of: {', '.join(FORMATS)}.")
         self._path, self._format, self._root = Path(path).absolute(), format, root
-        self._names, self._job = detector.spec.names, _job_id(detector, options)
-        self._journal = (
-            self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")
-        )
-        if self._journal.exists() and not resume:
-            raise OutputError(f"{self._journal} exists. Resume that job (--resume), or choose another name.")
-        taken = self._path.exists() and not (format == "yolo" and _is_empty_folder(self._path))
-        if taken and not self._journal.exists():
-            raise OutputError(
-                f"{self._path} exists, so it is finished or not this job's. Choose another name."
-            )
-        self._incomplete = False
-        try:
-            self._done = self._recover() if self._journal.exists() else np.empty(0, np.int64)
-            self._journal.parent.mkdir(parents=True, exist_ok=True)
-            self._stream = self._journal.open("ab", buffering=0)
-        except OSError as error:
-            raise OutputError(
-                f"Cannot write {self._journal}: {error.strerror}. Choose another name."
-            ) from error
+        self._names, self._incomplete = detector.spec.names, False
+        lines = self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")
+        with ExitStack() as opening:
+            opening.enter_context(exclusive(self._path))
+            if lines.exists() and not resume:
+                raise OutputError(f"{lines} exists. Resume that job (--resume), or choose another name.")
+            taken = self._path.exists() and not (format == "yolo" and _is_empty_folder(self._path))
+            if taken and not lines.exists():
+                raise OutputError(
+                    f"{self._path} exists, so it is finished or not this job's. Choose another name."
+                )
+            marks = (fingerprint, format_1_fingerprint) if lines.exists() else (fingerprint,)
+            self._journal = Journal(lines, [mark(detector, options) for mark in marks])
+            self._lock = opening.pop_all()
 
     def is_done(self, source: PathLike, frame: int | None = None) -> bool:
-        key = _key(str(source), frame)
-        place = np.searchsorted(self._done, key)
-        return bool(place < len(self._done) and self._done[place] == key)
+        """Whether an earlier run recorded this image, or this frame of a video."""
+        return self._journal.is_done(Path(source), frame)
 
     def check_names(self, sources: Iterable[PathLike]) -> None:
         """Fail now, not when the job ends, if two sources would get one name in COCO or YOLO output."""
@@ -83,58 +73,26 @@ class ResultFile:
         if "error" in record:
             self._incomplete = True
         else:
-            try:
-                self._stream.write(json.dumps({"job": self._job, **record}).encode() + b"\n")
-            except OSError as error:
-                raise OutputError(f"Cannot write {self._journal}: {error.strerror}. Then resume.") from error
+            self._journal.append(record)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self._stream.close()
-        if failure is None and self._format != "jsonl":
-            self._write_coco() if self._format == "coco" else self._write_yolo()
-            if not self._incomplete:
-                self._journal.unlink()
-        elif failure is not None and not self._journal.stat().st_size:
-            self._journal.unlink()
-
-    def _recover(self) -> Any:
-        """What is done, at 8 bytes an image. A last line that was cut short is removed."""
-        keys, whole = array("q"), 0
-        start = json.dumps({"job": self._job})[:-1].encode()
-        with self._journal.open("r+b") as stream:
-            for line in stream:
-                if not (line.startswith(start) or start.startswith(line)):
-                    raise OutputError(
-                        f"{self._journal} was not written by this model with these options, so it cannot be "
-                        "resumed. Repeat the first command, or choose another name."
-                    )
-                if line.endswith(b"\n"):
-                    record = self._parse(line)
-                    keys.append(_key(str(record.get("source")), record.get("frame")))
-                    whole += len(line)
-            stream.truncate(whole)
-        return np.sort(np.frombuffer(keys, np.int64))
-
-    def _parse(self, line: bytes) -> dict[str, Any]:
-        try:
-            return json.loads(line)
-        except ValueError as error:
-            raise OutputError(
-                f"A line of {self._journal} is damaged. Delete that line and resume."
-            ) from error
-
-    def _named_records(self) -> Iterator[tuple[str | int, dict[str, Any]]]:
-        with self._journal.open("rb") as stream:
-            yield from self._named(map(self._parse, stream))
+        with self._lock:
+            self._journal.close()
+            if failure is None and self._format != "jsonl":
+                self._write_coco() if self._format == "coco" else self._write_yolo()
+                if not self._incomplete:
+                    self._journal.path.unlink()
+            elif failure is not None and not self._journal.path.stat().st_size:
+                self._journal.path.unlink()
 
     def _named(self, records: Iterable[dict[str, Any]]) -> Iterator[tuple[str | int, dict[str, Any]]]:
         seen: set[int] = set()
         for number, record in enumerate(records):
-            source = Path(record.get("source") or str(number)).absolute()
-            root = Path(self._root or source.parent).absolute()
+            source = located(Path(record.get("source") or str(number)))
+            root = Path(self._root or source.parent).resolve()
             inside = source.is_relative_to(root) and ".." not in source.relative_to(root).parts
             name: str | int = (
                 (source.relative_to(root) if inside else Path(source.name)).with_suffix("").as_posix()
@@ -143,7 +101,7 @@ class ResultFile:
                 name = f"{name}_{record['frame']:06}"
             elif self._format == "coco" and source.stem.isascii() and source.stem.isdecimal():
                 name = int(source.stem)
-            if (key := _key(str(name))) in seen:
+            if (key := digest_of(str(name))) in seen:
                 raise OutputError(
                     f"{source} and another image would both be called {name} in {self._format} output. "
                     "Rename one, run their folders apart, or use JSON lines."
@@ -155,7 +113,7 @@ class ResultFile:
         categories, separator = category_ids(self._names), ""
         with replacing(self._path) as scratch, scratch.open("w") as stream:
             stream.write("[")
-            for name, record in self._named_records():
+            for name, record in self._named(self._journal.records()):
                 for class_id, (left, top, right, bottom), score in _objects(record):
                     entry = {
                         "image_id": name,
@@ -173,7 +131,7 @@ class ResultFile:
             with tempfile.TemporaryDirectory(prefix=".detsdk-", dir=self._path.parent) as scratch:
                 labels = Path(scratch, "labels")
                 labels.mkdir()
-                for name, record in self._named_records():
+                for name, record in self._named(self._journal.records()):
                     width, height = record["width"], record["height"]
                     lines = [
                         f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
@@ -204,17 +162,3 @@ def _add_missing(new: Path, folder: Path) -> None:
 
 def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and not any(path.iterdir())
-
-
-def _key(source: str, frame: int | None = None) -> int:
-    text = f"{Path(source).absolute()}\0{frame}".encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
-
-
-def _job_id(detector: Detector, options: dict[str, Any]) -> str:
-    weights = weights_of(detector.path)
-    selection = Selection(**{name: value for name, value in options.items() if name != "tile"})
-    model = (weights.is_file() and sha256_of(weights), detector.spec.to_json(), detector.runtime.precision)
-    return hashlib.sha256(
-        repr((model, detector.size, asdict(selection), options.get("tile"))).encode()
-    ).hexdigest()[:8]

@@ -10,7 +10,8 @@ import cv2
 
 from detsdk.arrays import Array
 from detsdk.errors import OutputError
-from detsdk.files import PathLike, replacing
+from detsdk.files import PathLike
+from detsdk.outputs import replacing
 from detsdk.tasks.video import opencv_name
 
 _FRAMES_BEHIND = 4

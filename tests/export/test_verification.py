@@ -11,13 +11,14 @@ from detsdk import Detector, export_model, save_image, verify
 from detsdk.errors import ExportError, MissingDependencyError, OptionError, OutputError, VerificationError
 from detsdk.export import graph as graphs
 from detsdk.export.targets import onnx as onnx_target
+from detsdk.outputs import LEDGER_NAME
 from detsdk.pipeline.generated import generated_scene
 from detsdk.spec import METADATA_KEY
 from tests.foreign import FACE_ANCHORS, Editor
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != LEDGER_NAME}
 
 
 def with_a_dead_landmark(rows):

@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.backends import weights_of
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError
 from detsdk.export.compare import compare, precision_of
 from detsdk.extras import require
+from detsdk.formats.identity import model_files
 from detsdk.media.image import load_image
 from detsdk.pipeline.select import Selection
 
@@ -38,7 +38,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
     timings = dict(zip((*STAGES, "total"), (*milliseconds.T, milliseconds.sum(axis=1)), strict=True))
 
     runtime = detector.runtime
-    files = {detector.path, weights_of(detector.path), *detector.path.rglob("*")}
+    files = model_files(detector.path)
     row = {
         "backend": runtime.emulates or runtime.name,
         "emulated": runtime.emulates is not None,
@@ -52,7 +52,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         **{f"{stage}_ms": _spread(times) for stage, times in timings.items()},
         "images_per_second": round(1000 / timings["total"].mean(), 2),
         "peak_memory_mb": round(peak_memory() / 1e6, 1),  # read before the reference is loaded
-        "file_mb": round(sum(path.stat().st_size for path in files if path.is_file()) / 1e6, 2),
+        "file_mb": round(sum(path.stat().st_size for path in files) / 1e6, 2),
         "detections": len(detector.detect(image)),
     }
     with Detector.from_file(request["reference"], threads=1) as reference:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from detsdk.arrays import Array, Size
-from detsdk.backends import weights_of
 from detsdk.detections import Detections
 from detsdk.detector import Detector
-from detsdk.files import PathLike, sha256_of, write_bytes
+from detsdk.files import PathLike
+from detsdk.formats.identity import model_digest
+from detsdk.outputs import write_bytes
 from detsdk.tasks.batch import detect_many
 from detsdk.tasks.charts import figure_file
 
@@ -68,13 +69,13 @@ def detect_all(
 
 
 def protocol_of(detector: Detector, metric: str, images: int, options: dict[str, Any]) -> dict[str, Any]:
-    size, weights = detector.size, weights_of(detector.path)
+    size = detector.size
     return {
         "metric": metric,
         "images": images,
         "canvas": f"long side {size}, smallest padding" if isinstance(size, int) else f"{size[0]}x{size[1]}",
         **options,
         "model": detector.path.name,
-        "sha256": sha256_of(weights) if weights.is_file() else None,
+        "sha256": model_digest(detector.path),
         "runtime": str(detector.runtime),
     }

@@ -1,0 +1,47 @@
+"""What a result file's lines bear, so that results of different models or options are never mixed."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from typing import Any
+
+from detsdk.detector import Detector
+from detsdk.files import sha256_of
+from detsdk.formats.identity import model_digest, model_files
+from detsdk.pipeline.select import Selection
+from detsdk.spec import DEFAULT_LONG_SIDE
+
+_FORMAT_1_FIELDS = (
+    "family", "names", "landmarks", "strides", "anchors", "layout", "activation", "outputs", "size", "long_side",
+    "channel_order", "pixel_max", "precision", "sha256", "check",
+)  # fmt: skip
+_NOT_ABOUT_RESULTS = ("format", "long_side", "sha256", "checksum", "check")
+
+
+def fingerprint(detector: Detector, options: dict[str, Any]) -> str:
+    """`options` are those of `detect`, and `tile`."""
+    facts = {name: value for name, value in detector.spec.to_dict().items() if name not in _NOT_ABOUT_RESULTS}
+    return _digest(model_digest(detector.path), json.dumps(facts), detector, options)
+
+
+def format_1_fingerprint(detector: Detector, options: dict[str, Any]) -> str:
+    """The same job as detsdk 0.1 marked it: by its weights alone, and its spec as that release wrote it."""
+    stored = detector.spec.to_dict()
+    facts = {"format": 1} | {name: stored[name] for name in _FORMAT_1_FIELDS}
+    if detector.spec.sources["layout"] == "checkpoint":  # it did not read the trained size
+        facts["long_side"] = DEFAULT_LONG_SIDE
+    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in facts.items())
+    path = detector.path
+    weights = path if path.suffix.lower() == ".onnx" else model_files(path)[-1]
+    return _digest(path.is_file() and sha256_of(weights), f"{{\n{lines}\n}}\n", detector, options)
+
+
+def _digest(weights: str | bool, facts: str, detector: Detector, options: dict[str, Any]) -> str:
+    selection = Selection(**{name: value for name, value in options.items() if name != "tile"})
+    job = (
+        (weights, facts, detector.runtime.precision),
+        detector.size,
+        asdict(selection),
+        options.get("tile"),
+    )
+    return hashlib.sha256(repr(job).encode()).hexdigest()[:8]
