@@ -194,7 +194,7 @@ def test_a_missing_runtime_gives_the_install_command(exported, starter, target, 
         except detsdk.errors.{MissingDependencyError.__name__} as error:
             print(error)
     """
-    assert f'pip install "detsdk[{target}]"' in run_python(code, exported(starter, target)).stdout
+    assert f'pip install "{package}' in run_python(code, exported(starter, target)).stdout
 
 
 def test_a_pickle_carries_external_weights(starter, tmp_path, astronaut):

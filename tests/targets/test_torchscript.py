@@ -93,7 +93,7 @@ def test_a_truncated_file(tmp_path):
 
 def test_exporting_without_pytorch_names_the_extra(starter, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(MissingDependencyError, match=r"detsdk\[torchscript\]"):
+    with pytest.raises(MissingDependencyError, match='pip install "torch>='):
         export_model(starter, "torchscript", tmp_path / "out", size=64)
     assert not (tmp_path / "out").exists()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detsdk.errors import OptionError
-from detsdk.extras import require
+from detsdk.extras import EXTRAS, require, require_extras
 from detsdk.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -57,5 +57,8 @@ class Target:
 def target_named(name: str) -> Target:
     if name not in TARGETS:
         raise OptionError(f"There is no target {name!r}. Choose one of: {', '.join(TARGETS)}.")
+    # A target that needs packages of its own has an extra of its name.
+    extras = ["export", name] if name in EXTRAS else ["export"]
+    require_extras(f"Exporting for {name}", extras, pnnx=name == "ncnn")
     require("onnxscript", "export")
     return importlib.import_module(f"{__name__}.{name}").TARGET

@@ -1,18 +1,16 @@
 """ncnn, through pnnx's program, with the spec beside the .param."""
 
-import importlib.util
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 from detsdk.backends.ncnn_net import ncnn
-from detsdk.errors import ExportError, MissingDependencyError
+from detsdk.errors import ExportError
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.graph import set_size
 from detsdk.export.rewrites.shuffle import gathers_to_transposes
 from detsdk.export.rewrites.stem import stem_as_space_to_depth
 from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
+from detsdk.extras import pnnx_program, require_extras
 from detsdk.files import sha256_of
 from detsdk.formats.ncnn_param import Layer, Param, read_param
 from detsdk.formats.onnx_builder import INPUT_NAME
@@ -53,15 +51,8 @@ def write(job: Job) -> Written:
 
 
 def find_pnnx() -> str:
-    """The wheel's program runs alone, but importing its package needs torch."""
-    package = importlib.util.find_spec("pnnx")
-    folders = package.submodule_search_locations if package else None
-    if program := shutil.which("pnnx", path=str(Path(folders[0])) if folders else None):
-        return program
-    raise MissingDependencyError(
-        "Exporting for ncnn needs pnnx. Its package asks for PyTorch, which its program does not use. "
-        "Run: pip install --no-deps pnnx"
-    )
+    require_extras("Exporting for ncnn", [], pnnx=True)
+    return str(pnnx_program())
 
 
 def _fuse_swish(param: Param) -> None:

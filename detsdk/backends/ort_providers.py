@@ -1,0 +1,165 @@
+"""ONNX Runtime's execution providers: which build has each, and what each needs to compute in float32."""
+
+import io
+import logging
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from detsdk.backends.base import RunOptions
+from detsdk.errors import DeviceError, MissingDependencyError, ModelFileError
+from detsdk.extras import onnxruntime_advice
+
+# The variable only counts before the import; the call also covers Windows and hosts that imported first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+try:
+    import onnxruntime
+    from onnxruntime import disable_telemetry_events  # what is left of a removed build still imports
+except ImportError as _error:
+    raise MissingDependencyError(
+        f"ONNX Runtime cannot be imported ({_error}). {onnxruntime_advice()}"
+    ) from _error
+
+disable_telemetry_events()
+
+log = logging.getLogger("detsdk")
+
+
+@dataclass(frozen=True)
+class _Provider:
+    name: str
+    build: str | None
+    """The package that has it, if that is not the plain one."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    indexed: bool = False
+
+
+_PROVIDERS = {
+    "cpu": _Provider("CPUExecutionProvider", None),
+    "cuda": _Provider(
+        "CUDAExecutionProvider",
+        "onnxruntime-gpu",
+        # TF32, the default since Ampere, keeps 10 of float32's 23 bits. The default search for convolution
+        # algorithms times them all, again for each new shape of canvas.
+        {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
+        indexed=True,
+    ),
+    "tensorrt": _Provider("TensorrtExecutionProvider", "onnxruntime-gpu", indexed=True),
+    "directml": _Provider("DmlExecutionProvider", "onnxruntime-directml", indexed=True),
+    # The default format, NeuralNetwork, takes no float16 node.
+    "coreml": _Provider("CoreMLExecutionProvider", None, {"ModelFormat": "MLProgram"}),
+}
+_FATAL_ONLY = 4  # failures are raised, so logging them too would only repeat them
+# DirectML allows one Run at a time on a session, and separate sessions are known to stall each other too.
+_DIRECTML_TURN = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    index: str = ""
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """A device that this build of ONNX Runtime has."""
+        kind, _, index = name.partition(":")
+        provider = _PROVIDERS.get(kind)
+        if provider is None or (index and not (provider.indexed and index.isascii() and index.isdecimal())):
+            raise DeviceError(f"ONNX Runtime has no device {name!r}. Choose one of: {', '.join(_PROVIDERS)}.")
+        if provider.name not in onnxruntime.get_available_providers():
+            remedy = onnxruntime_advice(provider.build) if provider.build else "Only its macOS build has it."
+            raise DeviceError(
+                f"The {kind} device needs {provider.name}, which this build of ONNX Runtime lacks. {remedy}"
+            )
+        return cls(kind, index)
+
+    def turn(self) -> AbstractContextManager[Any]:
+        """Hold this while a session of the device opens or runs."""
+        return _DIRECTML_TURN if self.kind == "directml" else nullcontext()
+
+    def providers(self, settings: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
+        """In order of preference. `settings` are added to those of the first."""
+        provider = _PROVIDERS[self.kind]
+        index = {"device_id": self.index} if self.index else {}
+        rest = Device("cuda", self.index).providers({}) if self.kind == "tensorrt" else []
+        return [(provider.name, {**index, **provider.settings, **settings}), *rest]
+
+
+def open_session(model: Path | bytes, options: RunOptions, settings: Mapping[str, str] | None = None) -> Any:
+    """An InferenceSession on the device that was asked for, and on no other in its place."""
+    device = Device.named(options.device)
+    providers = device.providers(settings or {})
+    not_loaded = _load_cuda_libraries() if device.kind in ("cuda", "tensorrt") else ""
+    subject = model if isinstance(model, Path) else "the graph"
+    try:
+        with device.turn():
+            session = onnxruntime.InferenceSession(
+                model, _session_options(device, options.threads), providers, enable_fallback=0
+            )
+    except Exception as error:  # its errors share no narrower base
+        if device.kind == "cpu":
+            raise ModelFileError(
+                f"ONNX Runtime cannot load {subject}: it is truncated, damaged or not ONNX. "
+                f"Copy or export it again. ({error})"
+            ) from error
+        open_session(model, RunOptions(threads=1))  # raises if the fault is the file's
+        raise DeviceError(
+            f"ONNX Runtime cannot load {subject} on {options.device}: {error} {_remedy(device, not_loaded)}"
+        ) from error
+    if (running := session.get_providers()[0]) != providers[0][0]:
+        raise DeviceError(
+            f"The {options.device} device did not start, so {running} would run instead. "
+            + _remedy(device, not_loaded)
+        )
+    if device.kind != "cpu":
+        _report_convolutions_on_cpu(session, options.device)
+    return session
+
+
+def _session_options(device: Device, threads: int) -> Any:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.inter_op_num_threads = 1
+    settings.log_severity_level = _FATAL_ONLY
+    # Threads that spin after a run starve whatever the application does next.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.enable_mem_pattern = device.kind != "directml"  # DirectML forbids it
+    if device.kind != "cpu":
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    return settings
+
+
+@cache
+def _load_cuda_libraries() -> str:
+    """pip puts them where the system's loader does not look. Returns what ONNX Runtime could not load."""
+    with redirect_stdout(io.StringIO()) as printed:  # stdout holds only results
+        onnxruntime.preload_dlls()
+    return " ".join(line for line in printed.getvalue().splitlines() if line.startswith("Failed"))
+
+
+def _remedy(device: Device, not_loaded: str) -> str:
+    if not_loaded:
+        return f'{not_loaded}. Run: pip install "onnxruntime-gpu[cuda,cudnn]"'
+    needs = "the driver and the TensorRT libraries" if device.kind == "tensorrt" else "the driver"
+    return f"Check {needs}{', and the index' * bool(device.index)}, or use device='cpu'."
+
+
+def _report_convolutions_on_cpu(session: Any, device: str) -> None:
+    """A provider that has started still hands the CPU each node that it cannot take, without a word."""
+    on_cpu = [
+        part.ep_name == _PROVIDERS["cpu"].name
+        for part in session.get_provider_graph_assignment_info()
+        for node in part.get_nodes()
+        if "Conv" in node.op_type
+    ]
+    if any(on_cpu):
+        log.warning(
+            "The %s device cannot take %d of the model's %d convolutions, so those run on the CPU. "
+            "Try a float32 export of a fixed size.",
+            *(device, sum(on_cpu), len(on_cpu)),
+        )
