@@ -44,9 +44,8 @@ _PROVIDERS = {
     "cuda": _Provider(
         "CUDAExecutionProvider",
         "onnxruntime-gpu",
-        # TF32, the default since Ampere, keeps 10 of float32's 23 bits. The default search for convolution
-        # algorithms times them all, again for each new shape of canvas.
-        {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"},
+        # The default search for convolution algorithms times them all, again for each new shape of canvas.
+        {"cudnn_conv_algo_search": "HEURISTIC"},
         indexed=True,
     ),
     "tensorrt": _Provider("TensorrtExecutionProvider", "onnxruntime-gpu", indexed=True),
@@ -94,7 +93,12 @@ def open_session(model: Path | bytes, options: RunOptions, settings: Mapping[str
     """An InferenceSession on the device that was asked for, and on no other in its place."""
     device = Device.named(options.device)
     providers = device.providers(settings or {})
-    not_loaded = _load_cuda_libraries() if device.kind in ("cuda", "tensorrt") else ""
+    not_loaded = ""
+    if on_cuda := dict(providers).get(_PROVIDERS["cuda"].name):
+        not_loaded = _load_cuda_libraries()
+        # TF32, the default since Ampere, keeps 10 of float32's 23 bits. Turning it off bars all use of
+        # tensor cores, which float16 convolutions need.
+        on_cuda["use_tf32"] = "1" if _convolves_in_float16(model) else "0"
     subject = model if isinstance(model, Path) else "the graph"
     try:
         with device.turn():
@@ -140,6 +144,20 @@ def _load_cuda_libraries() -> str:
     with redirect_stdout(io.StringIO()) as printed:  # stdout holds only results
         onnxruntime.preload_dlls()
     return " ".join(line for line in printed.getvalue().splitlines() if line.startswith("Failed"))
+
+
+def _convolves_in_float16(model: Path | bytes) -> bool:
+    """Not so for float16 kernels that the graph widens before it uses them."""
+    from google.protobuf.message import DecodeError
+
+    from detsdk.formats.onnx_proto import messages
+
+    try:
+        graph = messages.ModelProto.FromString(model.read_bytes() if isinstance(model, Path) else model).graph
+    except DecodeError:  # opening the session will say so
+        return False
+    halves = {tensor.name for tensor in graph.initializer if tensor.data_type == tensor.FLOAT16}
+    return any(node.op_type == "Conv" and halves.intersection(node.input) for node in graph.node)
 
 
 def _remedy(device: Device, not_loaded: str) -> str:

@@ -20,7 +20,8 @@ from detsdk.arrays import Array
 from detsdk.backends.base import InputInfo, RunOptions
 from detsdk.backends.ort_providers import onnxruntime, open_session
 from detsdk.errors import DeviceError
-from detsdk.files import cache_folder, sha256_of
+from detsdk.files import cache_folder
+from detsdk.formats.identity import model_digest
 
 log = logging.getLogger("detsdk")
 
@@ -107,7 +108,10 @@ class TensorRtSession:
         folder = _engine_folder(repr((*self._identity, profile)))
         settings = {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(folder)}
         if not (cached := any(folder.iterdir())):
-            log.info("TensorRT builds an engine, which can take minutes. It is kept in %s.", folder)
+            log.info(
+                "Starting TensorRT, whose first build of an engine can take minutes. It is kept in %s.",
+                folder,
+            )
         try:
             self._session = open_session(
                 self._model, self._options, settings | (profile.settings(self._name) if profile else {})
@@ -133,11 +137,7 @@ def _load_tensorrt() -> str | None:
 
 
 def _digest(model: Path | bytes) -> str:
-    if isinstance(model, Path):
-        from detsdk.formats.onnx_file import external_files
-
-        model = "".join(map(sha256_of, (model, *sorted(external_files(model))))).encode()
-    return hashlib.sha256(model).hexdigest()
+    return model_digest(model) if isinstance(model, Path) else hashlib.sha256(model).hexdigest()
 
 
 def _engine_folder(key: str) -> Path:

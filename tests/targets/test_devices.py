@@ -141,6 +141,16 @@ def test_cuda_takes_an_index_and_computes_in_float32(gpu, starter):
     assert gpu.asked == {CUDA: {"device_id": "1", "use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}}
 
 
+@pytest.mark.parametrize(("target", "tensor_cores"), [("tensorrt", "1"), ("onnx", "0")])
+def test_cuda_keeps_its_tensor_cores_for_float16_arithmetic_only(
+    exported, starter, request, target, tensor_cores
+):
+    path = exported(starter, target, size=CANVAS, precision="fp16")  # `onnx` only stores float16
+    gpu = request.getfixturevalue("gpu")
+    Detector.from_file(path, device="cuda", threads=1)
+    assert gpu.asked[CUDA]["use_tf32"] == tensor_cores
+
+
 def test_missing_cuda_libraries_are_named_in_the_error_and_not_on_stdout(gpu, starter, capsys):
     gpu.libraries_installed = False
     with pytest.raises(DeviceError, match=r'libcublas.*pip install "onnxruntime-gpu\[cuda,cudnn\]"'):

@@ -28,6 +28,13 @@ def test_it_passes_the_float32_checks(model, device, caplog):
     assert "run on the CPU" not in caplog.text
 
 
+def test_a_float16_graph_runs_without_complaint(exported, starter, device, capfd):
+    path = exported(starter, "ncnn" if device.startswith("vulkan") else "tensorrt", precision="fp16")
+    agreement = verify(path, path, device=device)
+    assert agreement.passed, agreement
+    assert "Error" not in capfd.readouterr().err
+
+
 def test_threads_share_it_on_canvases_of_every_shape(model, device, face_detector, astronaut):
     pictures = [astronaut, astronaut[:300], astronaut[:, 100:350], astronaut[:250, ::-1]]
     expected = [face_detector.detect(picture) for picture in pictures]
