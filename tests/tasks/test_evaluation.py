@@ -1,5 +1,7 @@
 import json
+import shutil
 
+import cv2
 import numpy as np
 import pytest
 import scipy.io
@@ -85,6 +87,8 @@ def test_coco_json_with_its_protocol_and_curves(detector, images, face, tmp_path
         "256x256",
         64,
     )
+    reported = ("max_detections", "scored_per_class", "objects", "absent_images")
+    assert [score.protocol[key] for key in reported] == [300, 100, 2, 1]
     score.save_curves(tmp_path / "curves.json")
     assert json.loads((tmp_path / "curves.json").read_text())["IoU 0.5"]["precision"][50:52] == pytest.approx(
         [1, 0]
@@ -107,17 +111,93 @@ def test_wider_ap_with_an_ignored_face_and_a_duplicate():
     assert area_under(*precision_curve(found, truth, "hard")) == pytest.approx((1 + 2 / 3) / 3)
 
 
-def test_wider_reads_the_benchmarks_nested_files(detector, images, face, tmp_path):
-    def nested(value):
-        images, events = np.empty((1, 1), object), np.empty((1, 1), object)
-        images[0, 0], events[0, 0] = value, images
+def save_wider(folder, faces, **subsets):
+    """`faces` holds each image's name and boxes, and each subset lists its faces of each image."""
+
+    def nested(values):
+        images, events = np.empty((len(values), 1), object), np.empty((1, 1), object)
+        for index, value in enumerate(values):
+            images[index, 0] = value if isinstance(value, str) else np.array(value)
+        events[0, 0] = images
         return events
 
-    faces = {"file_list": nested("宇航员"), "face_bbx_list": nested(np.array([face, UNFINDABLE]))}
-    scipy.io.savemat(tmp_path / "wider_face_val.mat", faces)
-    for subset, members in (("easy", [[1]]), ("medium", [[1], [2]]), ("hard", [[2]])):
-        scipy.io.savemat(tmp_path / f"wider_{subset}_val.mat", {"gt_list": nested(np.array(members))})
+    names, boxes = zip(*faces, strict=True)
+    scipy.io.savemat(
+        folder / "wider_face_val.mat", {"file_list": nested(names), "face_bbx_list": nested(boxes)}
+    )
+    for subset in ("easy", "medium", "hard"):
+        members = subsets.get(subset, [[1]] * len(faces))
+        scipy.io.savemat(folder / f"wider_{subset}_val.mat", {"gt_list": nested(members)})
+
+
+def test_wider_reads_the_benchmarks_nested_files(detector, images, face, tmp_path, caplog):
+    save_wider(tmp_path, [("宇航员", [face, UNFINDABLE])], medium=[[1, 2]], hard=[[2]])
     assert evaluate_wider(detector, images, tmp_path).points == {"easy": 100, "medium": 50, "hard": 0}
+    assert "blank.png" in caplog.text
+
+
+def test_a_wider_subset_without_faces_has_no_score(detector, images, face, tmp_path):
+    save_wider(tmp_path, [("宇航员", [face]), ("absent", [face])], easy=[[], [1]])
+    score = evaluate_wider(detector, images, tmp_path)
+    assert (score.points, score.protocol["absent_images"]) == ({"medium": 100, "hard": 100}, 1)
+
+
+@pytest.mark.parametrize(
+    ("faces", "subsets", "cause"),
+    [
+        ([("blank", [[0, 0, np.nan, 2]])], {}, "not four finite numbers"),
+        ([("blank", [UNFINDABLE])] * 2, {}, "blank twice"),
+        ([("blank", [UNFINDABLE])], {"hard": [[2]]}, "do not belong together"),
+        ([("blank", [UNFINDABLE])], {"hard": [[1], [1]]}, "do not belong together"),
+        ([("absent", [UNFINDABLE])], {}, "none of the images"),
+    ],
+)
+def test_bad_wider_labels_are_named(detector, images, tmp_path, faces, subsets, cause):
+    save_wider(tmp_path, faces, **subsets)
+    with pytest.raises(LabelError, match=cause):
+        evaluate_wider(detector, images, tmp_path)
+
+
+def test_two_images_of_one_wider_name_are_refused(detector, images, tmp_path):
+    save_wider(tmp_path, [("blank", [UNFINDABLE])])
+    for copy in ("a", "b"):
+        shutil.copytree(images, tmp_path / copy)
+    with pytest.raises(LabelError, match="name of one labelled image"):
+        evaluate_wider(detector, tmp_path, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory, face_detector, astronaut):
+    """More faces than either usual cap, labelled by the detector itself, which must therefore score 100."""
+    folder, detector = tmp_path_factory.mktemp("crowd"), face_detector.with_size(864)
+    save_image(folder / "crowd.png", np.tile(cv2.resize(astronaut[20:220, 125:325], (48, 48)), (18, 18, 1)))
+    found = detector.detect(folder / "crowd.png", iou=0.65)
+    assert len(found) > 300
+    boxes = np.hstack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]]) * 256 / 864
+    (folder / "crowd.txt").write_text("\n".join(yolo_rows(*boxes)))
+    return detector, folder, len(found)
+
+
+def test_no_cap_cuts_a_crowd(crowd):
+    detector, folder, faces = crowd
+    score = evaluate_coco(detector, folder, folder)
+    assert score.points == pytest.approx({"map": 100, "map50": 100})
+    assert min(score.protocol["max_detections"], score.protocol["scored_per_class"]) >= faces
+
+
+def test_a_cap_that_is_asked_for_is_the_one_that_is_scored_and_reported(crowd, caplog):
+    detector, folder, faces = crowd
+    score = evaluate_coco(detector, folder, folder, max_detections=200)
+    recall_points_reached = 1 + 100 * 200 // faces
+    assert score.points["map50"] == pytest.approx(100 * recall_points_reached / 101)
+    assert (score.protocol["max_detections"], score.protocol["scored_per_class"]) == (200, 200)
+    assert f"all {faces} objects" in caplog.text
+
+
+def test_the_corpus_crowd_scores_100(corpus):
+    detector = Detector.from_file(corpus / "models/checkpoints/yolov5n-0.5.pt", threads=1)
+    score = evaluate_coco(detector, corpus / "inputs/dense/images", corpus / "inputs/dense/labels.json")
+    assert score.points["map50"] == pytest.approx(100)
 
 
 @pytest.mark.parametrize("target", ["onnx", "ncnn", "mnn"])

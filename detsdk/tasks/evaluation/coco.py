@@ -1,5 +1,7 @@
 """COCO mean average precision, through faster-coco-eval."""
 
+import logging
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,18 @@ from detsdk.detector import Detector
 from detsdk.errors import LabelError
 from detsdk.extras import require
 from detsdk.files import PathLike
-from detsdk.tasks.evaluation.labels import Label, read_labels
+from detsdk.pipeline.select import Selection
+from detsdk.tasks.evaluation.ground_truth import GroundTruth, Label
+from detsdk.tasks.evaluation.labels import read_labels
 from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
+
+log = logging.getLogger("detsdk")
 
 PROTOCOL = {"confidence": 0.001, "iou": 0.65, "max_detections": 300, "multi_label": True}
 """The settings behind YOLOv5's published table."""
 
+_SCORED_PER_CLASS = 100  # in each image, by COCO's rules
+_BOXES_PER_OBJECT = 3  # false boxes count towards a cap too, so one that only equals the objects cuts some
 _CURVE_IOUS = (0.5, 0.75, 0.9)
 
 
@@ -32,16 +40,18 @@ def evaluate_coco(
     """`labels` is a COCO JSON file or a folder of YOLO text files. `options` replace those of PROTOCOL."""
     library = require("faster_coco_eval", "eval")
     truth = read_labels(Path(images), Path(labels), detector.spec)
-    options = PROTOCOL | options
+    most_boxes, scored_per_class = _caps(truth, options.get("max_detections"))
+    options = PROTOCOL | options | {"max_detections": most_boxes}
     detector = on_square_canvas(detector) if square else detector
     listed, annotations, predictions = [], [], []
-    results = detect_all(detector, list(truth), options, workers, progress)
-    for image_id, ((found, size), (path, objects)) in enumerate(zip(results, truth.items(), strict=True), 1):
-        if (
-            objects
-            and all(stated := objects[0].image_size)
-            and not np.allclose(stated, size, rtol=0.01, atol=1)
-        ):
+    results = zip(
+        detect_all(detector, list(truth.objects), options, workers, progress),
+        truth.objects.items(),
+        strict=True,
+    )
+    for image_id, ((found, size), (path, objects)) in enumerate(results, 1):
+        stated = truth.sizes.get(path, size)
+        if objects and not np.allclose(stated, size, rtol=0.01, atol=1):
             raise LabelError(
                 f"{path} is {size[0]}x{size[1]}, but its labels are for {stated[0]}x{stated[1]}. "
                 "It was resized or turned after labelling: give the original."
@@ -56,7 +66,14 @@ def evaluate_coco(
             )
         ]
 
-    protocol = protocol_of(detector, "COCO box AP, IoU 0.50 to 0.95", len(listed), options)
+    facts = {
+        **options,
+        "scored_per_class": scored_per_class,
+        "objects": sum(not item["iscrowd"] for item in annotations),
+        "background_images": sum(not objects for objects in truth.objects.values()),
+        "absent_images": len(truth.absent),
+    }
+    protocol = protocol_of(detector, "COCO box AP, IoU 0.50 to 0.95", len(listed), facts)
     if not predictions:
         return Score({"map": 0.0, "map50": 0.0}, protocol, {})
     dataset = {
@@ -68,20 +85,36 @@ def evaluate_coco(
     evaluator = library.COCOeval_faster(
         ground, ground.loadRes(predictions), "bbox", print_function=lambda *_: None
     )
-    evaluator.run()
-    points = {"map": 100 * float(evaluator.stats[0]), "map50": 100 * float(evaluator.stats[1])}
-    return Score(points, protocol, _curves(evaluator))
+    evaluator.params.maxDets = [scored_per_class]
+    evaluator.evaluate()
+    evaluator.accumulate()
+    precision = evaluator.eval["precision"][..., 0, 0]  # by IoU, recall and class, for objects of all sizes
+    mean = precision[..., (precision >= 0).all(axis=(0, 1))].mean(axis=2)  # of the classes that have labels
+    by_iou = dict(zip(np.round(evaluator.params.iouThrs, 2).tolist(), mean, strict=True))
+    points = {"map": 100 * float(mean.mean()), "map50": 100 * float(by_iou[0.5].mean())}
+    curves = {f"IoU {iou}": (evaluator.params.recThrs, by_iou[iou]) for iou in _CURVE_IOUS}
+    return Score(points, protocol, curves)
+
+
+def _caps(truth: GroundTruth, asked: int | None) -> tuple[int, int]:
+    """How many boxes of an image are kept, and how many of one class are scored. Both grow for crowds."""
+    counts = [Counter(label.class_id for label in objects) for objects in truth.objects.values()]
+    most, most_of_a_class = (
+        max(map(Counter.total, counts)),
+        max(max(count.values(), default=0) for count in counts),
+    )
+    if asked is None:
+        kept = max(int(PROTOCOL["max_detections"]), _BOXES_PER_OBJECT * most)
+    elif (kept := int(Selection(max_detections=asked).max_detections)) < most:
+        log.warning("max_detections=%d cannot find all %d objects of the fullest image.", kept, most)
+    return kept, min(kept, max(_SCORED_PER_CLASS, _BOXES_PER_OBJECT * most_of_a_class))
 
 
 def _annotation(label: Label, size: Size) -> dict[str, Any]:
     box = np.multiply(label.box, size * 2).tolist() if label.relative else list(label.box)
-    area = box[2] * box[3] if label.area is None else label.area
-    return {"category_id": label.class_id + 1, "bbox": box, "area": area, "iscrowd": int(label.crowd)}
-
-
-def _curves(evaluator: Any) -> dict[str, Any]:
-    """Averaged over the classes that have labels, for objects of all sizes."""
-    precision = evaluator.eval["precision"][..., 0, -1]  # IoU, recall, class
-    mean = precision[..., (precision >= 0).all(axis=(0, 1))].mean(axis=2)
-    thresholds = np.round(evaluator.params.iouThrs, 2).tolist()
-    return {f"IoU {iou}": (evaluator.params.recThrs, mean[thresholds.index(iou)]) for iou in _CURVE_IOUS}
+    return {
+        "category_id": label.class_id + 1,
+        "bbox": box,
+        "area": box[2] * box[3],
+        "iscrowd": int(label.crowd),
+    }

@@ -1,5 +1,6 @@
 """WIDER FACE average precision on the easy, medium and hard subsets."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,10 @@ from detsdk.extras import require
 from detsdk.files import PathLike
 from detsdk.media.image import list_images
 from detsdk.pipeline.nms import box_iou
+from detsdk.tasks.evaluation.ground_truth import folded, some_of
 from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
+
+log = logging.getLogger("detsdk")
 
 PROTOCOL = {"confidence": 0.02, "iou": 0.5, "max_detections": 100_000}
 """YOLO5Face's settings. It has no cap, and this one is beyond any image."""
@@ -46,19 +50,37 @@ def evaluate_wider(
 ) -> Score:
     """Over the validation images that are present. `labels` is the folder of the benchmark's four .mat files."""
     truth = _read_ground_truth(Path(labels))
-    paths = list({path.stem: path for path in list_images(images) if path.stem in truth}.values())
-    if not paths:
-        raise LabelError(f"{images} holds none of the images that {labels} labels. Check both paths.")
+    scored = _pair(Path(images), truth)
+    subsets = [name for name in SUBSETS if any(faces.counted[name].any() for faces in scored.values())]
+    if not subsets:
+        raise LabelError(
+            f"{images} holds none of the images in which {labels} labels faces. Check both paths."
+        )
+    for name in SUBSETS:
+        if name not in subsets:
+            log.warning("These images hold no face of the %s subset, so it has no score.", name)
     options = PROTOCOL | options
     detector = on_square_canvas(detector) if square else detector
-    found = [
-        (item.xyxy, item.confidence) for item, _ in detect_all(detector, paths, options, workers, progress)
-    ]
-    curves = {
-        subset: precision_curve(found, [truth[path.stem] for path in paths], subset) for subset in SUBSETS
-    }
+    results = detect_all(detector, list(scored), options, workers, progress)
+    found = [(item.xyxy, item.confidence) for item, _ in results]
+    curves = {subset: precision_curve(found, list(scored.values()), subset) for subset in subsets}
     points = {subset: 100 * area_under(*curve) for subset, curve in curves.items()}
-    return Score(points, protocol_of(detector, "WIDER FACE AP, IoU 0.5", len(paths), options), curves)
+    facts = {**options, "absent_images": len(truth) - len(scored)}
+    return Score(points, protocol_of(detector, "WIDER FACE AP, IoU 0.5", len(scored), facts), curves)
+
+
+def _pair(images: Path, truth: dict[str, Faces]) -> dict[Path, Faces]:
+    """The benchmark knows an image by its bare name."""
+    paths: dict[str, Path] = {}
+    strangers = []
+    for path in list_images(images):
+        if (name := folded(Path(path.stem))) not in truth:
+            strangers.append(path)
+        elif (other := paths.setdefault(name, path)) != path:
+            raise LabelError(f"{other} and {path} have the name of one labelled image. Remove one.")
+    if paths and strangers:
+        log.warning("The labels do not list %s, so the score leaves those out.", some_of(strangers))
+    return {path: truth[name] for name, path in paths.items()}
 
 
 def precision_curve(
@@ -112,12 +134,20 @@ def _read_ground_truth(folder: Path) -> dict[str, Faces]:
             ) from error
 
     numbers = {subset: per_image(subset, "gt_list") for subset in SUBSETS}
+    names, all_boxes = per_image("face", "file_list"), per_image("face", "face_bbx_list")
+    mismatch = f"The four .mat files in {folder} do not belong together. Copy them again from one source."
+    if any(len(listed) != len(names) for listed in (all_boxes, *numbers.values())):
+        raise LabelError(mismatch)
     truth = {}
-    for index, (name, sizes) in enumerate(
-        zip(per_image("face", "file_list"), per_image("face", "face_bbx_list"), strict=True)
-    ):
+    for index, (name, sizes) in enumerate(zip(names, all_boxes, strict=True)):
+        if sizes.size % 4 or not np.isfinite(sizes).all():
+            raise LabelError(f"{folder} has a box for {name[0]} that is not four finite numbers. Mend it.")
         boxes = sizes.reshape(-1, 4).astype(np.float32)
         boxes[:, 2:] += boxes[:, :2]
-        counted = {subset: np.isin(np.arange(len(boxes)) + 1, numbers[subset][index]) for subset in SUBSETS}
-        truth[str(name[0])] = Faces(boxes, counted)
+        faces = np.arange(len(boxes)) + 1
+        if not all(np.isin(numbers[subset][index], faces).all() for subset in SUBSETS):
+            raise LabelError(mismatch)
+        if (key := folded(Path(str(name[0])))) in truth:
+            raise LabelError(f"{folder} lists the image {name[0]} twice. Give each image its own name.")
+        truth[key] = Faces(boxes, {subset: np.isin(faces, numbers[subset][index]) for subset in SUBSETS})
     return truth
