@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from detsdk.arrays import Size
 from detsdk.errors import ModelFileError
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "detsdk"
 DEFAULT_LONG_SIDE = 640
 MAX_CANVAS_SIDE = 8192
@@ -26,6 +26,7 @@ _CHOICES = {
     "activation": ("logits", "sigmoid", "sigmoid_except_landmarks"),
     "channel_order": ("rgb", "bgr"),
     "pixel_max": (1, 255),
+    "channels": (1, 3),
     "precision": ("fp32", "fp16", "bf16", "int8", "int16"),
 }
 
@@ -46,8 +47,10 @@ class ModelSpec:
     long_side: int = DEFAULT_LONG_SIDE
     channel_order: str = "rgb"
     pixel_max: int = 1
+    channels: int = 3
     precision: str = "fp32"
     sha256: str | None = None
+    checksum: str | None = None
     check: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     sources: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """Where each fact came from. It describes one load, so it is not stored."""
@@ -116,8 +119,11 @@ class ModelSpec:
             return f"'long_side' must be from 1 to {MAX_CANVAS_SIDE}"
         if self.size is not None and not (_is_tuple_of(self.size, _is_side) and len(self.size) == 2):
             return f"'size' must be null, or a width and a height from 1 to {MAX_CANVAS_SIDE}"
-        if not isinstance(self.sha256, str | None) or not isinstance(self.check, Mapping | None):
-            return "'sha256' must be a string and 'check' an object"
+        digests = (self.sha256, self.checksum)
+        if not all(isinstance(item, str | None) for item in digests) or not isinstance(
+            self.check, Mapping | None
+        ):
+            return "'sha256' and 'checksum' must be strings, and 'check' an object"
         if len(self.outputs) != (len(self.strides) if self.layout in PER_STRIDE_LAYOUTS else 1):
             return f"{len(self.outputs)} outputs do not suit the {self.layout} layout"
         if self.anchors is None:

@@ -50,7 +50,11 @@ class InputInfo:
 
     @property
     def channels_last(self) -> bool:
-        return self.shape[3] == 3 and self.shape[1] != 3
+        return self.shape[3] in (1, 3) and self.shape[1] not in (1, 3)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[3 if self.channels_last else 1] or 3
 
     @property
     def sides(self) -> tuple[int | None, int | None]:

@@ -43,7 +43,7 @@ class NcnnBackend(Backend):
         self._input_name = param.input_layer.outputs[0]
         readers = {layer.kind for layer in param.layers if self._input_name in layer.inputs}
         self._writes_input = not readers <= {"Convolution", "Reorg"}
-        self.input = InputInfo((1, 3, height, width), np.dtype(np.float32))
+        self.input = InputInfo((1, param.input_channels, height, width), np.dtype(np.float32))
         self.output_names = param.output_names
         self.runtime = Runtime("ncnn", ncnn.__version__, options.device, options.threads, options.precision)
 

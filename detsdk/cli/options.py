@@ -11,6 +11,7 @@ from detsdk.arrays import Size
 from detsdk.identify.anchors import KNOWN_ANCHORS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_NAMES_SUFFIXES = (".txt", ".names", ".yaml", ".yml", ".json")
 PATH = click.Path(path_type=Path)
 
 
@@ -34,12 +35,14 @@ def _parse_anchors(context: click.Context, option: click.Parameter, text: str | 
 
 
 def _parse_names(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    looks_like_a_file = text is not None and text.lower().endswith(
-        (".txt", ".names", ".yaml", ".yml", ".json")
-    )
-    if text is None or looks_like_a_file or ("," not in text and Path(text).is_file()):
+    """What is spelled like a path is one, even if it is not there. A comma at the end makes it a name."""
+    if text is None or ("," not in text and Path(text).is_file()):
         return text
-    return [name.strip() for name in text.split(",")]
+    last = text.rpartition(",")[2]
+    has_folder, has_suffix = re.search(r"[/\\]", last), re.search(r"\.\w{1,6}$", last)
+    if last.lower().endswith(_NAMES_SUFFIXES) or (any if last == text else all)((has_folder, has_suffix)):
+        return text
+    return [name.strip() for name in text.removesuffix(",").split(",")]
 
 
 def together(*options: Decorator) -> Decorator:
@@ -74,7 +77,12 @@ facts = together(
         "--anchors", callback=_parse_anchors, help='In pixels, finest stride first: "10,13 16,30 ...".'
     ),
     click.option("--landmarks", type=int, help="Landmarks per object, if the file cannot tell."),
-    click.option("--names", callback=_parse_names, metavar="FILE|A,B", help="Class names."),
+    click.option(
+        "--names",
+        callback=_parse_names,
+        metavar="FILE|A,B",
+        help='Class names. For one that looks like a path, write "a/b,".',
+    ),
 )
 
 LOADING = ("threads", "size", "device", "precision", "calibration", *FACTS)

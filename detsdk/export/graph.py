@@ -10,7 +10,6 @@ from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 
 from detsdk.arrays import Array, Size
 from detsdk.errors import ExportError
-from detsdk.formats.onnx_builder import FREE_INPUT_SHAPE
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -79,9 +78,9 @@ def tidy(model: ir.Model) -> None:
 def set_size(model: ir.Model, size: Size | None, batch: int | str = 1) -> None:
     """Fix or free the canvas, and work out the shape of every tensor again."""
     graph = model.graph
-    graph.inputs[0].shape = ir.Shape(
-        [batch, *(FREE_INPUT_SHAPE[1:] if size is None else (3, size[1], size[0]))]
-    )
+    image = graph.inputs[0]
+    channels = 1 if image.shape is not None and image.shape[1] == 1 else 3
+    image.shape = ir.Shape([batch, channels, *(("height", "width") if size is None else size[::-1])])
     for node in graph:
         for value in node.outputs:
             value.shape = None

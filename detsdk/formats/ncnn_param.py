@@ -46,6 +46,17 @@ class Param:
         return inputs[0]
 
     @property
+    def input_channels(self) -> int:
+        """The Input layer need not say, but the first convolution's weights do."""
+        packing = 1
+        for layer in self.layers:
+            packing *= layer.whole(0, 1) ** 2 if layer.kind == "Reorg" else 1
+            if layer.kind == "Convolution":
+                taps = layer.whole(0) * layer.whole(1) * layer.whole(11, layer.whole(1))
+                return 1 if layer.whole(6) == taps * packing else 3
+        return 3
+
+    @property
     def output_names(self) -> tuple[str, ...]:
         consumed = {name for layer in self.layers for name in layer.inputs}
         ends = (layer for layer in self.layers if layer.kind not in ("Split", "MemoryData"))

@@ -30,7 +30,7 @@ class _Blob:
 
 def baked_size(param: Param, stated: Size | None) -> Size | None:
     """The one size at which the graph is right, or None if any will do. `stated` is what metadata says."""
-    tracer = _Tracer()
+    tracer = _Tracer(param.input_channels)
     for layer in param.layers:
         try:
             tracer.visit(layer)
@@ -66,7 +66,8 @@ def _size_with_area(area: int, stated: Size | None) -> Size:
 
 
 class _Tracer:
-    def __init__(self) -> None:
+    def __init__(self, channels: int) -> None:
+        self._image = _Blob(1, channels)
         self.sizes: set[Size] = set()
         self.areas: set[int] = set()
         self.size_bound_layer: str | None = None
@@ -78,7 +79,7 @@ class _Tracer:
 
     def _result(self, layer: Layer, inputs: list[_Blob]) -> _Blob:
         if layer.kind == "Input":
-            return _Blob(1, 3)
+            return self._image
         if layer.kind == "MemoryData":
             sides = [layer.whole(key) for key in (0, 1, 11, 2)]
             return _Blob(is_grid=sum(side > 3 for side in sides) > 1 or max(sides) > 1024)

@@ -11,7 +11,6 @@ from detsdk.formats.onnx_proto import messages, node, tensor, value_info
 OPSET = 13
 IR_VERSION = 8
 INPUT_NAME = "images"
-FREE_INPUT_SHAPE = (1, 3, "height", "width")
 
 
 class GraphBuilder:
@@ -30,6 +29,11 @@ class GraphBuilder:
         names = [item if isinstance(item, str) else self._constant(item, name) for item in inputs]
         self._nodes.append(node(kind, names, output or name, name, **attributes))
         return output or name
+
+    def rename(self, tensor: str, name: str) -> None:
+        for made in self._nodes:
+            for names in (made.input, made.output):
+                names[:] = [name if item == tensor else item for item in names]
 
     def silu(self, x: str) -> str:
         return self.op("Mul", x, self.op("Sigmoid", x))

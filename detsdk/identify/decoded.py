@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
-from detsdk.errors import IdentificationError, UnsupportedModelError
+from detsdk.errors import UnsupportedModelError
 from detsdk.identify.finding import Finding
 from detsdk.identify.given import Given
 from detsdk.identify.probe import Probe
@@ -24,10 +24,15 @@ def yolov5_rows(probe: Probe, given: Given) -> Finding | None:
         fewest = 1 if given.anchors else 2
         for per_cell, strides in tilings(len(table), probe.canvas):
             if per_cell >= fewest and _follows_grid(table, per_cell, strides, probe.canvas):
-                landmarks = _leading_points(table[:, 5:], given)
+                landmarks = _leading_points(table[:, 5:])
                 classes = table.shape[1] - 5 - 2 * landmarks
                 return Finding(
-                    layout="decoded", outputs=(name,), strides=strides, classes=classes, landmarks=landmarks
+                    layout="decoded",
+                    outputs=(name,),
+                    strides=strides,
+                    classes=classes,
+                    landmarks=landmarks,
+                    takes_anchors=per_cell == 1,
                 )
     return None
 
@@ -71,7 +76,7 @@ def _cell_centres(per_cell: int, strides: Sequence[int], canvas: Size) -> Floats
     return np.concatenate(levels, dtype=np.float32)
 
 
-def _leading_points(columns: Floats, given: Given) -> int:
+def _leading_points(columns: Floats) -> int:
     """Landmarks are in pixels and come first; class scores are probabilities and come last."""
     in_pixels = [
         not are_probabilities(column) for column in np.stack([columns.min(0), columns.max(0)], axis=1)
@@ -81,10 +86,6 @@ def _leading_points(columns: Floats, given: Given) -> int:
         raise UnsupportedModelError(
             "The rows hold values that are neither landmarks nor class scores. Segmentation, pose and "
             "rotated-box forks of YOLOv5 are not supported."
-        )
-    if given.landmarks not in (None, count // 2):
-        raise IdentificationError(
-            f"landmarks={given.landmarks} was given, but the rows hold {count // 2}. Leave the argument out."
         )
     return count // 2
 

@@ -17,4 +17,6 @@ class Finding:
     landmarks: int
     activation: str = "sigmoid"
     anchors: Anchors | None = None
+    takes_anchors: bool = False
+    """Whether anchors= decides something about it."""
     anchors_source: str = "applied inside the graph"

@@ -51,6 +51,12 @@ class Given:
         return tuple(self.anchors[start : start + step] for start in range(0, len(self.anchors), step))
 
 
+def needs_no_anchors() -> OptionError:
+    return OptionError(
+        "anchors= cannot apply: this model has none, or its graph has already applied them. Leave the argument out."
+    )
+
+
 def _size(size: Any) -> int | Size:
     sides = list(size) if isinstance(size, tuple | list) and len(size) == 2 else [size]
     if not all(isinstance(side, Integral) and 1 < int(side) <= MAX_CANVAS_SIDE for side in sides):

@@ -19,9 +19,9 @@ _FEWEST_PICTURES, _MOST_PICTURES = 3, 24
 def tensor_format(backend: Backend, spec: ModelSpec | None = None) -> TensorFormat:
     """How to feed `backend`. Without a spec, the family's RGB / 255 applies."""
     given = backend.input
-    if len(given.shape) != 4 or not (given.channels_last or given.shape[1] in (3, None)):
+    if len(given.shape) != 4 or given.channels not in (1, 3):
         raise UnsupportedModelError(
-            f"The model takes the shape {given.shape}, but a YOLOv5 model takes a batch of 3-channel images."
+            f"The model takes the shape {given.shape}, but a detector takes a batch of colour or grey images."
         )
     if any(side and side > MAX_CANVAS_SIDE for side in given.sides):
         raise UnsupportedModelError(
@@ -29,12 +29,12 @@ def tensor_format(backend: Backend, spec: ModelSpec | None = None) -> TensorForm
         )
     as_bytes = given.dtype == np.uint8
     if spec is not None:
-        return TensorFormat(spec.channel_order, spec.pixel_max, given.channels_last, as_bytes)
-    if as_bytes and not given.channel_order:
+        return TensorFormat(spec.channel_order, spec.pixel_max, given.channels_last, as_bytes, spec.channels)
+    if as_bytes and given.channels == 3 and not given.channel_order:
         raise UnsupportedModelError(
             "The model takes uint8 pixels and nothing states their channel order. Put its spec beside it."
         )
-    return TensorFormat(given.channel_order or "rgb", channels_last=given.channels_last, as_bytes=as_bytes)
+    return TensorFormat(given.channel_order or "rgb", 1, given.channels_last, as_bytes, given.channels)
 
 
 class Probe:

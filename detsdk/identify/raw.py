@@ -48,7 +48,7 @@ def raw_heads(probe: Probe, given: Given) -> Finding | None:
         activation=activation,
     )
     anchors, source = _anchors(probe, finding, levels, given)
-    return replace(finding, anchors=anchors, anchors_source=source)
+    return replace(finding, anchors=anchors, takes_anchors=True, anchors_source=source)
 
 
 def _arrangement(probe: Probe, given: Given) -> Arrangement | None:

@@ -7,7 +7,7 @@ from detsdk.backends import weights_of
 from detsdk.backends.base import Backend
 from detsdk.errors import ModelFileError, OptionError
 from detsdk.files import read_text, sha256_of
-from detsdk.identify.given import ARGUMENT, Given
+from detsdk.identify.given import ARGUMENT, Given, needs_no_anchors
 from detsdk.identify.probe import Probe, tensor_format
 from detsdk.identify.shapes import per_stride, tilings
 from detsdk.spec import METADATA_KEY, PER_STRIDE_LAYOUTS, RAW_LAYOUTS, ModelSpec, spec_path
@@ -30,8 +30,13 @@ def side_spec(model: Path) -> ModelSpec | None:
 def embedded_spec(model: Path, backend: Backend) -> ModelSpec | None:
     if METADATA_KEY not in backend.metadata:
         return None
-    origin = "checkpoint" if model.suffix.lower() == ".pt" else "spec inside the model"
-    return ModelSpec.from_json(backend.metadata[METADATA_KEY], origin)
+    if model.suffix.lower() != ".pt":
+        return ModelSpec.from_json(backend.metadata[METADATA_KEY], "spec inside the model")
+    spec = ModelSpec.from_json(backend.metadata[METADATA_KEY], "checkpoint")
+    unstated = dict.fromkeys(("channel_order", "pixel_max"), "the family's rule")
+    if backend.metadata["imgsz"] == "None":
+        unstated["long_side"] = "default"
+    return replace(spec, sources={**spec.sources, **unstated})
 
 
 def adopt(spec: ModelSpec, backend: Backend, given: Given) -> ModelSpec:
@@ -81,7 +86,9 @@ def _overridden(spec: ModelSpec, given: Given) -> ModelSpec:
                 f"names= holds {len(given.names)} names, but the model has {len(spec.names)} classes."
             )
         spec = replace(spec, names=given.names, sources={**spec.sources, "names": ARGUMENT})
-    if given.anchors and spec.anchors and spec.layout in RAW_LAYOUTS:
+    if given.anchors:
+        if spec.anchors is None or spec.layout not in RAW_LAYOUTS:
+            raise needs_no_anchors()
         anchors = given.anchors_for(len(spec.strides), len(spec.anchors[0]))
         spec = replace(spec, anchors=anchors, sources={**spec.sources, "anchors": ARGUMENT})
     return spec

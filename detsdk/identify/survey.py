@@ -6,11 +6,11 @@ import numpy as np
 
 from detsdk.arrays import Size
 from detsdk.backends.base import Backend
-from detsdk.errors import IdentificationError, InferenceError, UnsupportedModelError
+from detsdk.errors import IdentificationError, InferenceError, OptionError, UnsupportedModelError
 from detsdk.formats.metadata import class_names, stated, stated_size
 from detsdk.identify.decoded import yolov5_rows, yolov8_columns
 from detsdk.identify.finding import PROBE, Finding
-from detsdk.identify.given import ARGUMENT, Given
+from detsdk.identify.given import ARGUMENT, Given, needs_no_anchors
 from detsdk.identify.probe import Probe, tensor_format
 from detsdk.identify.raw import raw_heads
 from detsdk.spec import DEFAULT_LONG_SIDE, MAX_CANVAS_SIDE, ModelSpec
@@ -31,6 +31,10 @@ def survey(backend: Backend, given: Given) -> ModelSpec:
     form = tensor_format(backend)
     _refuse_other_tasks(backend.metadata)
     canvas, finding = _first_recognised(backend, given)
+    if given.landmarks not in (None, finding.landmarks):
+        raise OptionError(f"landmarks={given.landmarks} was given, but the model has {finding.landmarks}.")
+    if given.anchors and not finding.takes_anchors:
+        raise needs_no_anchors()
     any_size = canvas == _UNLIKELY_CANVAS and backend.input.fixed_size is None
     names, names_source = _names(finding, backend.metadata, given)
     hint = stated_size(backend.metadata)
@@ -47,6 +51,7 @@ def survey(backend: Backend, given: Given) -> ModelSpec:
         size=None if any_size else canvas,
         long_side=min(max(hint or [DEFAULT_LONG_SIDE]), MAX_CANVAS_SIDE) if any_size else max(canvas),
         channel_order=form.channel_order,
+        channels=form.channels,
         precision="fp16" if half else "int8" if form.as_bytes else backend.stored_precision(),
         sources={
             **dict.fromkeys(("family", "activation"), PROBE),
@@ -59,6 +64,7 @@ def survey(backend: Backend, given: Given) -> ModelSpec:
             "size": _GRAPH if backend.input.fixed_size else PROBE,
             "long_side": "size" if not any_size else _METADATA if hint else _DEFAULT,
             "precision": _GRAPH,
+            "channels": _GRAPH,
         },
     )
 

@@ -17,6 +17,7 @@ class TensorFormat:
     """What white becomes in a float tensor."""
     channels_last: bool = False
     as_bytes: bool = False
+    channels: int = 3
 
 
 class TensorWriter:
@@ -31,6 +32,8 @@ class TensorWriter:
         """A batch of one, valid until this thread's next call."""
         tensor = self._padded(letterbox)
         pixels = letterbox.resize(image)
+        if self._form.channels == 1:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)[..., None]
         rows, columns = letterbox.window
         step = -1 if self._form.channel_order == "rgb" else 1
         if not self._form.channels_last:
@@ -46,7 +49,8 @@ class TensorWriter:
         geometry = (letterbox.canvas, letterbox.inner)
         if getattr(self._kept, "geometry", None) != geometry:
             width, height = letterbox.canvas
-            shape = (1, height, width, 3) if self._form.channels_last else (1, 3, height, width)
+            depth = self._form.channels
+            shape = (1, height, width, depth) if self._form.channels_last else (1, depth, height, width)
             self._kept.tensor = np.full(shape, FILL * self._scale, self._scale.dtype)
             self._kept.geometry = geometry
         return self._kept.tensor

@@ -10,7 +10,7 @@ from detsdk.errors import DetsdkError, OptionError
 from detsdk.files import PathLike
 
 _NNIE_SUFFIXES = (".prototxt", ".wk")
-_FILE_DETAILS = ("format", "sha256", "check")
+_FILE_DETAILS = ("format", "sha256", "checksum", "check")
 
 
 def inspect_model(model: PathLike, *, save: bool = False, **options: Any) -> dict[str, Any]:

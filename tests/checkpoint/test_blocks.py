@@ -3,8 +3,11 @@ import pytest
 
 from detsdk import Detector, export_model
 from detsdk.errors import UnsupportedModelError
+from detsdk.export.targets import TARGETS
 from tests.checkpoint.writer import (
     ACTIVATIONS,
+    Call,
+    Stored,
     activation,
     block,
     conv,
@@ -172,3 +175,69 @@ def test_an_unknown_block_is_named(tmp_path):
     model = network([*stem(), module("C3TR")], {3: 8})
     with pytest.raises(UnsupportedModelError, match=r"model\.3 is a models\.common\.C3TR"):
         Detector.from_file(save(tmp_path / "best.pt", {"model": model}))
+
+
+def changed(name, **state):
+    """A stock block with more in it."""
+    stock = BLOCKS[name]
+    merged = {key: stock.state[key] | value if key in stock.state else value for key, value in state.items()}
+    return Stored(stock.name, stock.state | merged, stock.run)
+
+
+@pytest.mark.parametrize(
+    ("fork", "cause"),
+    [
+        (changed("C3", _modules={"attention": conv(8, 8)}), r"model\.3 is a .*C3.*child 'attention'"),
+        (
+            changed("C3", _modules={"cv3": changed("SiLU", _modules={"se": conv(8, 8)})}),
+            r"model\.3\.cv3 .*'se'",
+        ),
+        (changed("SPPF", add=True), "SPPF.*setting 'add'"),
+        (changed("SPPF", _parameters={"gamma": np.ones(8)}), "SPPF.*tensor 'gamma'"),
+        (changed("SPPF", _forward_hooks={0: Stored("my.Hook", {})}), "SPPF.*hook"),
+        (changed("SiLU", _modules={"bn": module("GroupNorm")}), "GroupNorm"),
+        (changed("SiLU", forward=Call("builtins.getattr", (None, "forward_split"))), "forward"),
+        (changed("C3", _modules={"cv2": None}), "C3.*no cv2"),
+        (changed("C3", _modules={"cv3": conv(12, 8)}), "8 channels"),
+        (Stored("my_blocks.SPPF", BLOCKS["SPPF"].state), r"my_blocks\.SPPF"),
+    ],
+)
+def test_a_block_that_is_not_the_stock_one_is_refused_by_name(tmp_path, fork, cause):
+    with pytest.raises(UnsupportedModelError, match=cause):
+        Detector.from_file(save(tmp_path / "best.pt", {"model": network([*stem(), fork], {3: 8})}))
+
+
+def test_what_does_not_change_the_function_is_no_obstacle(tmp_path):
+    profiled = changed(
+        "C3", _buffers={"total_ops": np.ones(1)}, _modules={"spare": sequential()}, training=False
+    )
+    model = network([*stem(), profiled], {3: 8})
+    assert_heads_match(save(tmp_path / "best.pt", {"model": model}), model)
+
+
+def test_fused_and_pruned_blocks(tmp_path):
+    fused = sequential(conv2d(8, 8, 3), activation(), kind="Conv", names=("conv", "act"))
+    fused.state["forward"] = Call("__builtin__.getattr", (None, "forward_fuse"))
+    held = fused.state["_modules"]["conv"].state
+    mask = np.arange(8 * 8 * 9).reshape(8, 8, 3, 3) % 2
+    held["_parameters"]["weight_orig"] = held["_parameters"]["weight"].copy()
+    held["_parameters"].pop("weight")[...] *= mask  # in place, for `run`
+    held["_buffers"] = {"weight_mask": mask}
+    held["_forward_pre_hooks"] = {0: Stored("torch.nn.utils.prune.L1Unstructured", {})}
+    model = network([*stem(), fused], {3: 8})
+    assert_heads_match(save(tmp_path / "best.pt", {"model": model}), model)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_grey_model_reaches_every_target(tmp_path, astronaut, target):
+    if target == "torchscript":
+        pytest.importorskip("torch.jit")
+    model = network([conv(1, 8, 6, 2, padding=2), *stem()[1:], BLOCKS["ReLU6"]], {3: 8})
+    source = save(tmp_path / "grey.pt", {"model": model})
+    layout = {} if target == "tensorrt" else {"layout": "planes"}
+    path = export_model(source, target, tmp_path / "out", size=(64, 64), **layout).path
+    detector, image = Detector.from_file(path, threads=1), astronaut[::8, ::8]
+    tensor, _ = detector.preprocess(image)
+    np.testing.assert_allclose(tensor[0, 0], image @ [0.114, 0.587, 0.299] / 255, atol=0.6 / 255)
+    if layout:
+        np.testing.assert_allclose(detector.forward(tensor)[0][0], model.run(tensor[0])[0], atol=2e-4)

@@ -1,17 +1,21 @@
 import contextlib
+import json
 import pickle
 import zipfile
 from pathlib import PurePosixPath, PureWindowsPath
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detsdk import Detector, DetsdkError
+from detsdk import Detector, DetsdkError, export_model, inspect_model, load_image
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.formats.checkpoint import read_graph
+from detsdk.pipeline.nms import box_iou
 from tests.checkpoint.writer import Call, Stored, Verbatim, conv, network, save
+from tests.foreign import Editor
 
 
 def tiny(name="a"):
@@ -92,3 +96,45 @@ def test_names_and_counts_that_came_from_numpy_or_json(tmp_path, names):
     model.state["names"] = Verbatim(names)
     model.state["_modules"]["model"].state["_modules"]["2"].state["nc"] = np.int64(1)
     assert Detector.from_file(save(tmp_path / "best.pt", {"model": model})).spec.names == ("猫",)
+
+
+@pytest.mark.parametrize(
+    ("options", "size", "source"),
+    [
+        ({"imgsz": 128}, 128, "checkpoint"),
+        (Stored("argparse.Namespace", {"img_size": [416, 640]}), 416, "checkpoint"),
+        ({"imgsz": "large"}, 640, "default"),
+        (None, 640, "default"),
+    ],
+)
+def test_the_trained_size_is_the_default(tmp_path, options, size, source):
+    path = save(tmp_path / "best.pt", {"model": tiny(), "opt": options})
+    assert (Detector.from_file(path).size, inspect_model(path)["sources"]["long_side"]) == (size, source)
+    assert export_model(path, "onnx", tmp_path / "free").spec.long_side == size
+    assert export_model(path, "tnn", tmp_path / "fixed").spec.size == (size, size)
+
+
+def test_a_model_trained_at_128_finds_its_discs(corpus):
+    folder = corpus / "inputs/trained-at-128"
+    detector = Detector.from_file(folder / "best.pt", threads=1)
+    for name, boxes in json.loads((folder / "truth.json").read_text()).items():
+        assert (box_iou(np.float32(boxes), detector.detect(folder / name).xyxy).max(axis=1) > 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "box", "score"),
+    [
+        ("grey", 3, (365.6, 21.8, 576.6, 356.0), 0.728),
+        ("fused-and-pruned", 2, (374.4, 24.5, 568.2, 359.7), 0.814),
+    ],
+)
+def test_unusual_but_sound_checkpoints(corpus, tmp_path, name, count, box, score):
+    image = cv2.resize(load_image(corpus / "frame-720p.jpg"), (640, 360), interpolation=cv2.INTER_AREA)
+    source = corpus / f"inputs/{name}.pt"
+    foreign = Editor(export_model(source, "onnx", tmp_path, layout="decoded").path).save(
+        tmp_path / "bare.onnx"
+    )
+    for path in (source, foreign):
+        found = Detector.from_file(path, threads=1).detect(image)
+        assert len(found) == count and found.confidence[0] == pytest.approx(score, abs=0.002)
+        np.testing.assert_allclose(found.xyxy[0], box, atol=0.2)

@@ -25,7 +25,9 @@ def beside(starter, tmp_path):
 
 
 def test_format_1_opens_whole(beside):
-    assert json.loads(beside(FORMAT_1).spec.to_json()) == json.loads(FORMAT_1)
+    assert (
+        json.loads(beside(FORMAT_1).spec.to_json()).items() >= (json.loads(FORMAT_1) | {"format": 2}).items()
+    )
 
 
 def test_a_spec_saved_by_notepad_is_the_same(beside):
@@ -35,7 +37,7 @@ def test_a_spec_saved_by_notepad_is_the_same(beside):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, "newer detsdk"),
+        ({"format": 3}, "newer detsdk"),
         ({"anchors": None}, "anchors"),
         ({"anchors": [[[4, -5]]] * 3}, "anchors"),
         ({"strides": [32, 16, 8]}, "strides"),

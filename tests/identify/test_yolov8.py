@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from detsdk import Detector, export_model
-from detsdk.errors import ExportError, UnsupportedModelError
+from detsdk.errors import ExportError, OptionError, UnsupportedModelError
 from detsdk.formats.onnx_builder import GraphBuilder
 
 
@@ -47,3 +47,9 @@ def test_other_tasks_are_refused(tmp_path, metadata):
 def test_exporting_is_refused_with_the_remedy(tmp_path):
     with pytest.raises(ExportError, match="yolo export"):
         export_model(model_file(tmp_path / "m.onnx"), "ncnn", tmp_path / "out")
+
+
+@pytest.mark.parametrize("options", [{"landmarks": 5}, {"anchors": "face"}])
+def test_an_argument_that_cannot_apply_is_an_error(tmp_path, options):
+    with pytest.raises(OptionError, match=next(iter(options))):
+        Detector.from_file(model_file(tmp_path / "m.onnx"), **options)

@@ -26,6 +26,7 @@ def write_decoder(folder: Path, stem: str, spec: ModelSpec) -> Path:
         width=spec.size[0],
         height=spec.size[1],
         fill=FILL,
+        planes="one plane of grey bytes" if spec.channels == 1 else "three planes of bytes: blue, green, red",
         heads=len(spec.strides),
         outputs=", ".join(spec.outputs),
         strides=", ".join(map(str, spec.strides)),

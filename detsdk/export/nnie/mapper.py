@@ -57,13 +57,15 @@ def write_cfg(folder: Path, stem: str, precision: str) -> Path:
     return path
 
 
-def write_calibration(folder: Path, stem: str, images: Sequence[Path], canvas: Size) -> None:
+def write_calibration(folder: Path, stem: str, images: Sequence[Path], canvas: Size, grey: bool) -> None:
     """Letterboxed and lossless, so that the mapper measures the pixels that the board will be given."""
     (folder / f"{stem}.calibration").mkdir()
     names = [f"./{stem}.calibration/{index:04}.png" for index in range(len(images))]
     for name, path in zip(names, images, strict=True):
         image = load_image(path)
         picture = Letterbox.fit((image.shape[1], image.shape[0]), canvas, 1).apply(image)
+        if grey:
+            picture = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
         (folder / name).write_bytes(cv2.imencode(".png", picture)[1].tobytes())
     (folder / image_list_name(stem)).write_bytes("".join(f"{name}\n" for name in names).encode("ascii"))
 

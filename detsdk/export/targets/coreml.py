@@ -31,11 +31,12 @@ def save_coreml(network: steps.Network, path: Path, metadata: dict[str, str], ha
     build = builder.program(input_specs=[builder.TensorSpec(network.input_shape)], opset_version=oldest)
     # The name of this argument becomes that of the input.
     program = build(lambda image: _Writer(builder, half).outputs(network, image))
+    colours = "G" if network.input_shape[1] == 1 else "RGB"
     with redirect_stderr(io.StringIO()):  # its progress bars cannot be turned off
         model = tools.convert(
             program,
             convert_to="mlprogram",
-            inputs=[tools.ImageType(_IMAGE, network.input_shape, scale=1 / 255, color_layout="RGB")],
+            inputs=[tools.ImageType(_IMAGE, network.input_shape, scale=1 / 255, color_layout=colours)],
             minimum_deployment_target=oldest,
             # The program is already simplified and states its own precision, so both are left as they are.
             compute_precision=tools.precision.FLOAT32,

@@ -91,7 +91,7 @@ def _name_ends(param: Param, spec: ModelSpec) -> None:
         layer.outputs = [names.get(name, name) for name in layer.outputs]
     param.layers += tails
     if spec.size:
-        param.input_layer.parameters = {0: str(spec.size[0]), 1: str(spec.size[1]), 2: "3"}
+        param.input_layer.parameters = {0: str(spec.size[0]), 1: str(spec.size[1]), 2: str(spec.channels)}
 
 
 TARGET = Target(write, layouts=("planes", "rows"), precisions=("fp32", "fp16", "bf16"))

@@ -31,7 +31,7 @@ def write(job: Job) -> Written:
     spec_path(prototxt.with_suffix(".wk")).write_text(spec.to_json())  # for the file that the mapper makes
     write_decoder(job.folder, stem, spec)
     if job.calibration:
-        mapper.write_calibration(job.folder, stem, job.calibration, spec.size)
+        mapper.write_calibration(job.folder, stem, job.calibration, spec.size, grey=spec.channels == 1)
     command = mapper.mapper_command(job.destination, mapper.write_cfg(job.folder, stem, spec.precision))
 
     notes = (

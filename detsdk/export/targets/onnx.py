@@ -39,7 +39,7 @@ def _calibration_tensors(job: Job) -> Iterator[Array]:
         raise OptionError(
             "int8 needs value ranges. Pass calibration= (--calibration) with a folder of 20 to 50 typical images."
         )
-    writer, size = TensorWriter(TensorFormat()), job.spec.size or job.spec.long_side
+    writer, size = TensorWriter(TensorFormat(channels=job.spec.channels)), job.spec.size or job.spec.long_side
     for image in map(load_image, job.calibration):
         yield writer.write(image, Letterbox.fit((image.shape[1], image.shape[0]), size, job.spec.alignment))
 

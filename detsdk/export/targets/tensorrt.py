@@ -45,15 +45,17 @@ def write(job: Job) -> Written:
     output.shape = ir.Shape([_BATCH_AXIS, *output.shape[1:]])  # shape inference loses the name on the way
     path = save_onnx(graph, spec, job.folder / f"{job.stem}-tensorrt.onnx")
 
-    command = _trtexec(job.destination / path.name, spec.size)
+    command = _trtexec(job.destination / path.name, spec.size, spec.channels)
     facts: dict[str, object] = {"trtexec": command, "batch_verification": _checked_batch(path).to_dict()}
     verified = f"Verified on ONNX Runtime at batch 1 and {BATCH}. TensorRT itself did not run."
     return Written(path, (verified, "Build the engine on the GPU that will run it:", command), facts)
 
 
-def _trtexec(model: Path, size: Size) -> str:
+def _trtexec(model: Path, size: Size, channels: int) -> str:
     batches = {"min": 1, "opt": 1, "max": _LARGEST_BATCH}
-    shapes = [f"--{end}Shapes={INPUT_NAME}:{batch}x3x{size[1]}x{size[0]}" for end, batch in batches.items()]
+    shapes = [
+        f"--{end}Shapes={INPUT_NAME}:{batch}x{channels}x{size[1]}x{size[0]}" for end, batch in batches.items()
+    ]
     files = [f"--onnx={model}", f"--saveEngine={model.with_suffix('.engine')}"]
     # TensorRT 11 always takes its types from the graph, and 10 does so when asked.
     return shlex.join(["trtexec", *files, *shapes, "--stronglyTyped"])

@@ -5,7 +5,7 @@ attributes on the pickle's behalf, which lets a few bytes hang or crash the proc
 """
 
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -27,14 +27,21 @@ _VALUE_CONSTRUCTORS = {
     *(f"numpy.{core}.{name}" for core in ("core", "_core") for name in
       ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")),
     "collections.OrderedDict", "collections.defaultdict", "collections.Counter", "collections.deque",
+    "types.SimpleNamespace", "argparse.Namespace", "functools.partial",
+    "builtins.getattr", "__builtin__.getattr",  # how a bound method is stored, as after fuse()
     "numpy.dtype", "_codecs.encode", "torch.Size", "torch.device",
 }  # fmt: skip
+_OUT_OF_STEP = "its pickle's instructions do not fit its values"
 _CONSTANTS: dict[str, Any] = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _LITERALS = {
     "INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "UNICODE",
     "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "STRING", "BINSTRING", "SHORT_BINSTRING", "BINBYTES",
     "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8",
 }  # fmt: skip
+
+
+class DamagedError(ValueError):
+    """The file is not what torch.save writes. Its text says how."""
 
 
 class RefusedCallError(ValueError):
@@ -54,11 +61,18 @@ class Record:
 def load_inert(stream: IO[bytes], resolve: Callable[[Any], Any]) -> Any:
     """The next pickle in `stream`. `resolve` supplies the objects that it refers to by persistent id."""
     machine = _Machine(resolve)
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+    for count, (opcode, argument) in enumerate(_instructions(stream)):
         if count > MAX_INSTRUCTIONS:
-            raise ValueError(f"its pickle is over the limit of {MAX_INSTRUCTIONS:,} instructions")
-        machine.step(opcode.name, argument)
-    return machine.stack.pop()
+            raise DamagedError(f"its pickle is over the limit of {MAX_INSTRUCTIONS:,} instructions")
+        machine.step(opcode, argument)
+    return machine.pop()
+
+
+def _instructions(stream: IO[bytes]) -> Iterator[tuple[str, Any]]:
+    try:
+        yield from ((opcode.name, argument) for opcode, argument, _ in pickletools.genops(stream))
+    except ValueError as error:
+        raise DamagedError(error) from error
 
 
 class _Machine:
@@ -72,15 +86,17 @@ class _Machine:
         stack = self.stack
         match opcode:
             case "BINPUT" | "LONG_BINPUT" | "PUT":
-                self._memo[argument] = stack[-1]
+                self._memo[argument] = self._top
             case "BINGET" | "LONG_BINGET" | "GET":
+                if argument not in self._memo:
+                    raise DamagedError("its pickle refers to a value that it has not stored")
                 stack.append(self._memo[argument])
             case _ if opcode in _LITERALS:
                 stack.append(argument)
             case _ if opcode in _CONSTANTS:
                 stack.append(_CONSTANTS[opcode])
             case "MEMOIZE":
-                self._memo[len(self._memo)] = stack[-1]
+                self._memo[len(self._memo)] = self._top
             case "MARK":
                 self._marks.append(len(stack))
             case "EMPTY_LIST" | "EMPTY_SET":
@@ -93,26 +109,27 @@ class _Machine:
                 stack.append(tuple(self._take(int(opcode[-1]))))
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._take(1) if opcode == "APPEND" else self._since_mark()
-                (stack[-1].items if isinstance(stack[-1], Record) else stack[-1]).extend(items)
+                _of_type(self._top.items if isinstance(self._top, Record) else self._top, list).extend(items)
             case "SETITEM" | "SETITEMS":
                 self._set_items(self._take(2) if opcode == "SETITEM" else self._since_mark())
             case "GLOBAL":
                 stack.append(Record(argument.replace(" ", ".")))
             case "STACK_GLOBAL":
-                stack.append(Record(".".join(self._take(2))))
+                stack.append(Record(".".join(_of_type(part, str) for part in self._take(2))))
             case "NEWOBJ" | "NEWOBJ_EX":
                 kind, arguments, *_ = self._take(2 if opcode == "NEWOBJ" else 3)
-                stack.append(Record(kind.name, arguments))
+                stack.append(Record(_of_type(kind, Record).name, _of_type(arguments, tuple)))
             case "REDUCE":
-                stack.append(_recorded_call(*self._take(2)))
+                function, arguments = self._take(2)
+                stack.append(_recorded_call(_of_type(function, Record), _of_type(arguments, tuple)))
             case "BUILD":
-                state = stack.pop()
-                if isinstance(stack[-1], Record):
-                    stack[-1].state = state
+                state = self.pop()
+                if isinstance(self._top, Record):
+                    self._top.state = state
             case "BINPERSID":
-                stack.append(self._resolve(stack.pop()))
+                stack.append(self._resolve(self.pop()))
             case "POP":
-                stack.pop()
+                self.pop()
             case "POP_MARK":
                 self._since_mark()
             case "PROTO" | "FRAME" | "STOP":
@@ -120,21 +137,42 @@ class _Machine:
             case "INST" | "OBJ":
                 raise RefusedCallError(argument or "a constructor")
             case _:
-                raise ValueError(f"its pickle uses {opcode}, which torch.save does not write")
+                raise DamagedError(f"its pickle uses {opcode}, which torch.save does not write")
+
+    def pop(self) -> Any:
+        return self._take(1)[0]
+
+    @property
+    def _top(self) -> Any:
+        if not self.stack:
+            raise DamagedError(_OUT_OF_STEP)
+        return self.stack[-1]
 
     def _take(self, count: int) -> list[Any]:
+        if not 0 <= count <= len(self.stack):
+            raise DamagedError(_OUT_OF_STEP)
         return [self.stack.pop() for _ in range(count)][::-1]
 
     def _since_mark(self) -> list[Any]:
+        if not self._marks:
+            raise DamagedError(_OUT_OF_STEP)
         return self._take(len(self.stack) - self._marks.pop())
 
     def _set_items(self, pairs: list[Any]) -> None:
-        target = self.stack[-1]
+        target = self._top
+        if len(pairs) % 2:
+            raise DamagedError(_OUT_OF_STEP)
         for key, value in zip(pairs[::2], pairs[1::2], strict=True):
             # Hashing a nested tuple or a huge integer can take for ever, and no model needs one as a key.
             harmless = isinstance(key, str) or (isinstance(key, int) and abs(key) < 2**60)
             if isinstance(target, dict) and harmless:
                 target[key] = value
+
+
+def _of_type(value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise DamagedError(_OUT_OF_STEP)
+    return value
 
 
 def _recorded_call(function: Record, arguments: tuple[Any, ...]) -> Any:

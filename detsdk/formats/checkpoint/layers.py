@@ -1,16 +1,26 @@
 """PyTorch's own layers as ONNX nodes, with batch norm folded into the convolution before it."""
 
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from detsdk.arrays import Floats
-from detsdk.errors import UnsupportedModelError
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.onnx_builder import GraphBuilder, fold_focus, scale_outputs
 
 CONVOLUTIONS = ("Conv2d", "ConvTranspose2d", "DWConvTranspose2d")
+NORMS = ("BatchNorm2d", "SyncBatchNorm")
 _MAX_WINDOW = 64
+# Settings of PyTorch's layers that follow from the weights, or that matter only in training or in other modes.
+_IMPLIED = (
+    "in_channels", "out_channels", "kernel_size", "transposed", "output_padding", "num_features", "momentum",
+    "affine", "track_running_stats", "num_batches_tracked", "process_group", "return_indices", "name", "size",
+    "align_corners", "recompute_scale_factor", "negative_slope", "min_val", "max_val", "p",
+)  # fmt: skip
+
+Norm: TypeAlias = tuple[Floats, Floats]
+"""A gain and an offset per channel."""
 
 
 @dataclass(frozen=True)
@@ -25,47 +35,61 @@ class Feature:
         return replace(self, name=name)
 
 
-def norm_terms(norm: Module) -> tuple[Floats, Floats]:
-    """Batch norm as a gain and an offset per channel."""
-    gain = 1 / np.sqrt(norm.tensor("running_var") + np.float32(norm.setting("eps")))
-    offset = np.zeros_like(gain)
+def apply(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
+    layer.ignore(*_IMPLIED)
+    if layer.kind in CONVOLUTIONS:
+        return convolve(graph, layer, x)
+    return {"MaxPool2d": _max_pool, "Upsample": _upsample}.get(layer.kind, _activation)(graph, layer, x)
+
+
+def norm_terms(norm: Module) -> Norm:
+    if norm.kind not in NORMS:
+        raise norm.refusal()
+    norm.ignore(*_IMPLIED)
+    mean, variance = norm.tensor("running_mean"), norm.tensor("running_var") + np.float32(norm.number("eps"))
+    scale, shift = np.ones_like(mean), np.zeros_like(mean)
     if norm.has_tensor("weight"):
-        gain, offset = gain * norm.tensor("weight"), norm.tensor("bias")
-    return gain, offset - norm.tensor("running_mean") * gain
+        scale, shift = norm.tensor("weight"), norm.tensor("bias")
+    if (
+        mean.ndim != 1
+        or not mean.shape == variance.shape == scale.shape == shift.shape
+        or variance.min() <= 0
+    ):
+        raise norm.refusal("its statistics are not one mean and one variance for each channel")
+    gain = 1 / np.sqrt(variance) * scale
+    return gain, shift - mean * gain
 
 
 def convolve(
-    graph: GraphBuilder,
-    conv: Module,
-    x: Feature,
-    norm: tuple[Floats, Floats] | None = None,
-    *,
-    focus: bool = False,
-    output: str | None = None,
+    graph: GraphBuilder, conv: Module, x: Feature, norm: Norm | None = None, focus: bool = False
 ) -> Feature:
     if conv.kind not in CONVOLUTIONS or conv.setting("padding_mode", "zeros") != "zeros":
-        raise unknown(conv)
-    weights, groups = conv.tensor("weight"), int(conv.setting("groups"))
-    strides, padding = _window(conv, "stride"), _window(conv, "padding")
+        raise conv.refusal("it is not a convolution with zero padding")
+    conv.ignore(*_IMPLIED)
+    weights, groups = conv.tensor("weight"), int(conv.number("groups"))
+    if weights.ndim != 4 or groups < 1 or len(weights) % groups:
+        raise conv.refusal("its weights do not divide into its groups")
+    strides, padding = _strides(conv), _window(conv, "padding")
     transposed = conv.kind != "Conv2d"
     channels = weights.shape[1] * groups if transposed else weights.shape[0]
     bias = conv.tensor("bias") if conv.has_tensor("bias") else np.zeros(channels, np.float32)
+    if {terms.shape for terms in (bias, *(norm or ()))} != {(channels,)}:
+        raise conv.refusal("its bias or batch norm is for another number of channels")
     if norm is not None:
         gain, offset = norm
         weights, bias = scale_outputs(weights, gain, groups, transposed), bias * gain + offset
     if focus:
-        if groups != 1 or conv.pair("dilation") != [1, 1]:
-            raise unknown(conv)
+        if groups != 1 or conv.pair("dilation") != [1, 1] or weights.shape[1] % 4:
+            raise conv.refusal("Focus needs a plain convolution")
         weights, strides, padding = fold_focus(weights), [2 * s for s in strides], [2 * p for p in padding]
     if (len(weights) if transposed else weights.shape[1] * groups) != x.channels:
-        raise ValueError(f"{conv.path} has no weights for the {x.channels} channels that reach it")
-    extra = {"output_padding": _window(conv, "output_padding")} if transposed else {}
+        raise conv.refusal(f"it has no weights for the {x.channels} channels that the stock block gives it")
+    extra: dict[str, Any] = {"output_padding": _window(conv, "output_padding")} if transposed else {}
     name = graph.op(
         "ConvTranspose" if transposed else "Conv",
         x.name,
         weights,
         bias,
-        output=output,
         kernel_shape=weights.shape[2:],
         strides=strides,
         pads=padding * 2,
@@ -76,10 +100,10 @@ def convolve(
     return Feature(name, channels, x.stride / strides[0] if transposed else x.stride * strides[0])
 
 
-def max_pool(graph: GraphBuilder, pool: Module, x: Feature) -> Feature:
+def _max_pool(graph: GraphBuilder, pool: Module, x: Feature) -> Feature:
     if pool.pair("dilation") != [1, 1]:
-        raise unknown(pool)
-    strides = _window(pool, "stride")
+        raise pool.refusal("it is dilated")
+    strides = _strides(pool)
     name = graph.op(
         "MaxPool",
         x.name,
@@ -91,13 +115,13 @@ def max_pool(graph: GraphBuilder, pool: Module, x: Feature) -> Feature:
     return Feature(name, x.channels, x.stride * strides[0])
 
 
-def upsample(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
+def _upsample(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
     if layer.setting("mode") != "nearest" or layer.setting("scale_factor") not in (2, (2, 2)):
-        raise unknown(layer)
+        raise layer.refusal("it does not repeat each pixel twice")
     return Feature(graph.upsample_nearest(x.name, 2, 2), x.channels, x.stride / 2)
 
 
-def activation(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
+def _activation(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
     match layer.kind:
         case "SiLU" | "Swish":
             return x.renamed(graph.silu(x.name))
@@ -106,25 +130,23 @@ def activation(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
         case "ReLU6":
             return x.renamed(graph.clip(x.name, 0, 6))
         case "LeakyReLU":
-            return x.renamed(graph.op("LeakyRelu", x.name, alpha=float(layer.setting("negative_slope"))))
+            return x.renamed(graph.op("LeakyRelu", x.name, alpha=float(layer.number("negative_slope"))))
         case "Hardswish":
             return x.renamed(graph.hard_swish(x.name))
         case "Identity" | "Dropout":
             return x
-    raise unknown(layer)
+    raise layer.refusal()
 
 
-def unknown(module: Module) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"The checkpoint's block {module.path} is a {module.record.name}, which detsdk cannot rebuild as it is "
-        "set up. Export the model to ONNX with its training repository, and give detsdk that file."
-    )
+def _strides(layer: Module) -> list[int]:
+    strides = _window(layer, "stride")
+    if not 0 < strides[0] == strides[1]:
+        raise layer.refusal(f"its stride is {strides}")
+    return strides
 
 
 def _window(layer: Module, setting: str) -> list[int]:
-    if isinstance(layer.setting(setting), str):
-        raise unknown(layer)
     values = layer.pair(setting)
     if not all(0 <= value <= _MAX_WINDOW for value in values):
-        raise ValueError(f"{layer.path} has the {setting} {values}")
+        raise layer.refusal(f"its {setting} is {values}")
     return values

@@ -1,44 +1,34 @@
 """Walks a checkpoint's layer list into a graph that ends at the head convolutions and carries its spec."""
 
-import struct
-import zipfile
-import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detsdk.errors import DetsdkError, ModelFileError, UnsupportedModelError
-from detsdk.formats.checkpoint import layers
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.formats.checkpoint import yolov5
 from detsdk.formats.checkpoint.archive import Archive
-from detsdk.formats.checkpoint.blocks import MAX_MODULES, BlockBuilder
-from detsdk.formats.checkpoint.inert_pickle import Record, RefusedCallError
+from detsdk.formats.checkpoint.builder import BlockBuilder
+from detsdk.formats.checkpoint.inert_pickle import DamagedError, Record, RefusedCallError
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.checkpoint.numpy_values import plain
-from detsdk.formats.onnx_builder import FREE_INPUT_SHAPE, INPUT_NAME, GraphBuilder
+from detsdk.formats.onnx_builder import INPUT_NAME
 from detsdk.formats.onnx_proto import messages
-from detsdk.spec import METADATA_KEY, ModelSpec, head_names
-
-# The pickle decides every type and index, so a damaged one can fail in any of these ways.
-_MALFORMED = (
-    ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError, EOFError,
-    struct.error, zipfile.BadZipFile, zlib.error,
-)  # fmt: skip
+from detsdk.spec import MAX_CANVAS_SIDE, METADATA_KEY, ModelSpec, head_names
 
 
 def read_graph(path: Path) -> messages.ModelProto:
     try:
-        return _build(_network_in(Archive(path), path))
-    except DetsdkError:
-        raise
+        archive = Archive(path)
+        return _build(_network_in(archive, path), _trained_size(archive.root))
     except RefusedCallError as error:
         raise ModelFileError(
             f"{path} is refused as unsafe: its pickle calls {error}, and a model file may not run code. "
             "If you trust it, export it to ONNX with its training repository."
         ) from error
-    except _MALFORMED as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+    except DamagedError as error:
         raise ModelFileError(
-            f"{path} is truncated, damaged or not a YOLOv5 checkpoint: {reason}. Copy it again."
+            f"{path} is truncated, damaged or not a PyTorch checkpoint: {error}. Copy it again."
         ) from error
 
 
@@ -55,61 +45,87 @@ def _network_in(archive: Archive, path: Path) -> Module:
             f"{path.name} is an anchor-free Ultralytics checkpoint (YOLOv8, YOLO11 or YOLOv5u). Run "
             f"`yolo export model={path.name} format=onnx`, and load the ONNX file."
         )
-    network = Module(saved, archive, "")
+    network = Module(saved, archive)
     return network["module"] if network.kind.endswith("DataParallel") else network
 
 
-def _build(network: Module) -> messages.ModelProto:
-    graph = GraphBuilder()
-    blocks = BlockBuilder(graph)
-    *body, head = network["model"].children
-    if head.kind != "Detect" or "m" not in head:
-        raise layers.unknown(head)
-    if len(body) > MAX_MODULES:
-        raise ValueError(f"it has over {MAX_MODULES:,} layers")
-    features: list[Feature] = []
+def _trained_size(saved: Any) -> int | None:
+    """The long side in the training run's options, which are a dict or a Namespace."""
+    options = saved.get("opt") if isinstance(saved, dict) else None
+    match options.state if isinstance(options, Record) else options:
+        case {"imgsz": size} | {"img_size": size}:
+            sides = [plain(side) for side in (size if isinstance(size, list | tuple) else [size])]
+            if sides and all(isinstance(side, int) and 1 < side <= MAX_CANVAS_SIDE for side in sides):
+                return sides[0]  # a second is for testing
+    return None
+
+
+def _build(network: Module, trained_size: int | None) -> messages.ModelProto:
+    build = BlockBuilder(yolov5.BLOCKS, yolov5.HOMES)
+    build.enter(network)
+    if len(listed := network["model"].children) < 2:
+        raise network.refusal("it has no list of layers")
+    *body, head = listed
+    if head.kind != "Detect":
+        raise head.refusal()
+    features = [Feature(INPUT_NAME, _input_channels(body[0]), 1)]
     for layer in body:
         inputs = _inputs_of(layer, features)
         if layer.kind == "Concat" and layer.setting("d") == 1:
-            graph.scope = layer.path
-            features.append(blocks.concat(inputs))
+            build.enter(layer)
+            features.append(build.concat(layer, inputs))
         elif len(inputs) == 1:
-            features.append(blocks.apply(layer, inputs[0]))
+            features.append(build.apply(layer, inputs[0]))
         else:
-            raise layers.unknown(layer)
+            raise layer.refusal()
 
-    maps = _inputs_of(head, features)
-    if maps != sorted(maps, key=lambda feature: feature.stride):
-        raise layers.unknown(head)
-    spec = _spec_of(network, head, tuple(int(feature.stride) for feature in maps))
+    build.enter(head)
+    maps, convolutions = _inputs_of(head, features), head["m"].children
+    strides = tuple(int(feature.stride) for feature in maps)
+    if list(strides) != sorted(set(strides) - {0}) or len(maps) != len(convolutions):
+        raise head.refusal("its inputs are not one for each stride, finest first")
+    heads = [build.convolve(conv, feature) for conv, feature in zip(convolutions, maps, strict=True)]
+    spec = _spec_of(network, head, heads)
+    network.ignore_settings()  # training keeps its own notes there
+    network.insist_all_read()
+
     outputs: dict[str, Any] = {}
-    for conv, feature, name in zip(head["m"].children, maps, spec.outputs, strict=True):
-        graph.scope = conv.path
-        channels = layers.convolve(graph, conv, feature, output=name).channels
-        outputs[name] = (1, channels, f"height/{feature.stride:g}", f"width/{feature.stride:g}")
-    return graph.model({INPUT_NAME: FREE_INPUT_SHAPE}, outputs, {METADATA_KEY: spec.to_json()})
+    for feature, name in zip(heads, spec.outputs, strict=True):
+        build.graph.rename(feature.name, name)
+        outputs[name] = (1, feature.channels, f"height/{feature.stride:g}", f"width/{feature.stride:g}")
+    channels = features[0].channels
+    spec = replace(spec, channels=channels, long_side=trained_size or spec.long_side)
+    metadata = {METADATA_KEY: spec.to_json(), "imgsz": str(trained_size)}
+    return build.graph.model({INPUT_NAME: (1, channels, "height", "width")}, outputs, metadata)
+
+
+def _input_channels(first: Module) -> int:
+    """Those of the first convolution, which is the truth even where the model's YAML was edited since."""
+    layer, per_pixel = first, 4 if first.kind == "Focus" else 1
+    while not layer.has_tensor("weight") and layer.first_child and layer.path.count(".") < 8:
+        layer = layer.first_child
+    shape = layer.tensor("weight").shape if layer.kind == "Conv2d" else (0, 3 * per_pixel)
+    return 1 if shape[1:2] == (per_pixel,) and layer.number("groups") == 1 else 3
 
 
 def _inputs_of(layer: Module, features: list[Feature]) -> list[Feature]:
+    """`features` starts with the image, so layer N's result is at N + 1."""
     sources = layer.setting("f", -1)
-    if not features:
-        return [Feature(INPUT_NAME, 3, 1)]
-    if isinstance(sources, list | tuple) and len(sources) > len(features) + 8:
-        raise ValueError(f"{layer.path} has more inputs than there are layers")
-    return [features[index] for index in (sources if isinstance(sources, list | tuple) else [sources])]
+    sources = [plain(index) for index in sources] if isinstance(sources, list | tuple) else [sources]
+    count = len(features)
+    if not 0 < len(sources) <= count + 8 or not all(
+        type(i) is int and -count <= i < count - 1 for i in sources
+    ):
+        raise DamagedError(f"{layer.path} reads a layer that does not come before it")
+    return [features[index + (index >= 0)] for index in sources]
 
 
-def _spec_of(network: Module, head: Module, strides: tuple[int, ...]) -> ModelSpec:
-    in_cells = head.tensor("anchors").reshape(len(strides), -1, 2).tolist()
-    anchors = tuple(
-        tuple((width * stride, height * stride) for width, height in level)
-        for level, stride in zip(in_cells, strides, strict=True)
-    )
-    classes = int(head.setting("nc"))
-    values = len(head["m"].children[0].tensor("weight")) / len(anchors[0])
-    landmarks, remainder = divmod(values - 5 - classes, 2)
-    if remainder or landmarks < 0 or set(head.record.state["_modules"]) != {"m"} or head.setting("nkpt"):
-        raise layers.unknown(head)  # a fork's head, which decodes in some other way
+def _spec_of(network: Module, head: Module, heads: list[Feature]) -> ModelSpec:
+    strides = tuple(int(feature.stride) for feature in heads)
+    anchors, classes = yolov5.read_anchors(head, strides), int(head.number("nc"))
+    landmarks, remainder = divmod(heads[0].channels / len(anchors[0]) - 5 - classes, 2)
+    if remainder or landmarks < 0 or len({feature.channels for feature in heads}) > 1:
+        raise head.refusal("its channels are not a box, an objectness, landmarks and classes for each anchor")
     spec = ModelSpec(
         names=_class_names(network.setting("names"), classes),
         landmarks=int(landmarks),
@@ -119,7 +135,7 @@ def _spec_of(network: Module, head: Module, strides: tuple[int, ...]) -> ModelSp
         outputs=head_names(strides),
     )
     if fault := spec.fault():
-        raise ValueError(fault)
+        raise DamagedError(fault)
     return spec
 
 

@@ -5,23 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from detsdk.formats.checkpoint.inert_pickle import Record
+from detsdk.formats.checkpoint.inert_pickle import DamagedError, Record
 
 
 def plain(value: Any) -> Any:
     """A number, string or flat list. Anything that is no NumPy value is returned as it is."""
-    if not isinstance(value, Record) or not value.name.startswith("numpy."):
-        return value
-    if value.name.endswith(".scalar"):
-        return _items(*value.arguments)[0]
-    return _items(value.state[2], value.state[4]) if value.name.endswith("._reconstruct") else value
+    match value:
+        case Record(name, arguments=(dtype, data)) if name.startswith("numpy.") and name.endswith(".scalar"):
+            return next(iter(_items(dtype, data)), None)
+        case Record(name, state=(_, _, dtype, _, data)) if name.startswith("numpy."):
+            return _items(dtype, data)
+    return value
 
 
-def _items(dtype: Record, data: Any) -> list[Any]:
-    if isinstance(data, list):  # an array of objects
-        return data
-    code = dtype.arguments[0]
-    if not re.fullmatch(r"[Uiufb]\d{1,4}", code):
-        raise ValueError(f"a setting has the NumPy type {code}")
-    raw = data.arguments[0].encode("latin1") if isinstance(data, Record) else data  # protocol 2 has no bytes
-    return np.frombuffer(raw, f"<{code}").tolist()
+def _items(dtype: Any, data: Any) -> list[Any]:
+    match data:
+        case list():  # an array of objects
+            return data
+        case Record(arguments=(str(text), *_)):  # protocol 2 has no bytes
+            data = text.encode("latin1", "replace")
+    match dtype, data:
+        case Record(arguments=(str(code), *_)), bytes() if re.fullmatch(
+            r"U[1-9]\d{0,3}|[iu][1248]|f[248]|b1", code
+        ):
+            if len(data) % np.dtype(code).itemsize == 0:
+                return np.frombuffer(data, f"<{code}").tolist()
+    raise DamagedError("a setting holds NumPy values of an unknown type")

@@ -13,7 +13,7 @@ from detsdk.formats.coreml.operations import OPERATIONS
 from detsdk.formats.coreml.package import FLOAT16, Package, UnsupportedFeatureError
 from detsdk.formats.shaped_builder import ShapedBuilder
 
-_RGB, _BGR = 20, 30
+_GREY, _RGB, _BGR = 10, 20, 30
 # The package decides every type and index, so a damaged one can fail in any of these ways.
 _MALFORMED = (
     OSError, DecodeError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError,
@@ -60,10 +60,10 @@ def _translated(package: Package) -> onnx.ModelProto:
 
 def _from_image(inputs: Any) -> tuple[ShapedBuilder, dict[str, Any]]:
     """A graph that so far only does what Core ML does with an image: it hands over planes of 0 to 255."""
-    if len(inputs) != 1 or inputs[0].type.imageType.colorSpace not in (_RGB, _BGR):
-        raise UnsupportedFeatureError("an input other than one colour image")
+    if len(inputs) != 1 or inputs[0].type.imageType.colorSpace not in (_GREY, _RGB, _BGR):
+        raise UnsupportedFeatureError("an input other than one 8-bit image")
     name, image = inputs[0].name, inputs[0].type.imageType
-    graph = ShapedBuilder(name, (1, 3, image.height, image.width))
+    graph = ShapedBuilder(name, (1, 1 if image.colorSpace == _GREY else 3, image.height, image.width))
     pixels = graph.op("Mul", name, np.array(255, np.float32))
     if image.colorSpace == _BGR:
         pixels = graph.op("Gather", pixels, np.array([2, 1, 0], np.int64), axis=1)

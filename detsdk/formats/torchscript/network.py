@@ -51,10 +51,9 @@ def read_graph(path: Path) -> onnx.ModelProto:
 
 
 def _translated(archive: Archive) -> onnx.ModelProto:
-    try:
-        spec = archive.read_entry(f"extra/{SPEC_FILE}").decode()
-    except KeyError:
-        raise _ForeignCodeError("it holds no spec") from None
+    if f"extra/{SPEC_FILE}" not in archive.entries:
+        raise _ForeignCodeError("it holds no spec")
+    spec = archive.read_entry(f"extra/{SPEC_FILE}").decode()
     shape = json.loads(archive.read_entry(f"extra/{CONFIG_FILE}"))["shape"]
     graph = ShapedBuilder(INPUT_NAME, shape)
     results = _Follower(graph, archive).results_of(_forward(archive))

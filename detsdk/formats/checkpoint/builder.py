@@ -1,0 +1,83 @@
+"""Turns stored modules into graph nodes, by the table of blocks of the repository that trained them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from detsdk.formats.checkpoint import layers
+from detsdk.formats.checkpoint.inert_pickle import DamagedError
+from detsdk.formats.checkpoint.layers import Feature
+from detsdk.formats.checkpoint.module import Module
+from detsdk.formats.onnx_builder import GraphBuilder
+
+MAX_MODULES = 20_000
+"""A pickle can repeat a module by reference, so a small file can describe an endless network."""
+_MAX_WEIGHT_BYTES = 2_000_000_000  # ONNX files end at 2 GiB
+_MAX_DEPTH = 40
+
+Block: TypeAlias = Callable[["BlockBuilder", Module, Feature], Feature]
+
+
+class BlockBuilder:
+    def __init__(self, blocks: Mapping[str, Block], homes: tuple[str, ...]) -> None:
+        """`homes` are how the names of the repository's Python modules end. A namesake elsewhere is not its."""
+        self.graph = GraphBuilder()
+        self._blocks, self._homes = blocks, homes
+        self._visits = 0
+
+    def apply(self, module: Module, x: Feature) -> Feature:
+        self.enter(module)
+        if module.kind == "Sequential":
+            return self._sequential(module, x)
+        if module.kind in self._blocks:
+            return self._blocks[module.kind](self, module, x)
+        return layers.apply(self.graph, module, x)
+
+    def enter(self, module: Module) -> None:
+        """Call it before building a module by any other way than `apply`."""
+        self._visits += 1
+        budget = min(module.archive.byte_budget, _MAX_WEIGHT_BYTES)
+        if (
+            self._visits > MAX_MODULES
+            or self.graph.constant_bytes > budget
+            or module.path.count(".") > _MAX_DEPTH
+        ):
+            raise DamagedError(f"it unpacks to over {MAX_MODULES:,} modules or {budget:,} bytes of weights")
+        home = module.record.name.rpartition(".")[0]
+        if not home.startswith("torch.nn.") and not f".{home}".endswith(self._homes):
+            raise module.refusal()
+        self.graph.scope = module.path
+
+    def chain(self, module: Module, x: Feature, *names: str) -> Feature:
+        for name in names:
+            x = self.apply(module[name], x)
+        return x
+
+    def convolve(
+        self, conv: Module, x: Feature, norm: layers.Norm | None = None, focus: bool = False
+    ) -> Feature:
+        self.enter(conv)
+        return layers.convolve(self.graph, conv, x, norm, focus=focus)
+
+    def concat(self, module: Module, parts: Sequence[Feature]) -> Feature:
+        if len({part.stride for part in parts}) != 1:
+            raise module.refusal("it joins feature maps of different sizes")
+        name = self.graph.op("Concat", *(part.name for part in parts), axis=1)
+        return Feature(name, sum(part.channels for part in parts), parts[0].stride)
+
+    def add(self, module: Module, first: Feature, second: Feature) -> Feature:
+        if (first.channels, first.stride) != (second.channels, second.stride):
+            raise module.refusal("it adds feature maps of different shapes")
+        return first.renamed(self.graph.op("Add", first.name, second.name))
+
+    def slice(self, x: Feature, start: int, end: int) -> Feature:
+        return Feature(self.graph.slice_channels(x.name, start, end), end - start, x.stride)
+
+    def _sequential(self, module: Module, x: Feature) -> Feature:
+        steps = module.children[::-1]
+        while steps:
+            step = steps.pop()
+            if step.kind in layers.CONVOLUTIONS and steps and steps[-1].kind in layers.NORMS:
+                x = self.convolve(step, x, layers.norm_terms(steps.pop()))
+            else:
+                x = self.apply(step, x)
+        return x

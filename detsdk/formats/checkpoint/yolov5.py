@@ -1,0 +1,134 @@
+"""The blocks and the head of the YOLOv5 and YOLO5Face repositories. A new block is one function."""
+
+import numpy as np
+
+from detsdk.formats.checkpoint import layers
+from detsdk.formats.checkpoint.builder import Block, BlockBuilder
+from detsdk.formats.checkpoint.inert_pickle import Record
+from detsdk.formats.checkpoint.layers import Feature
+from detsdk.formats.checkpoint.module import Module
+from detsdk.spec import Anchors
+
+HOMES = (".models.common", ".models.experimental", ".models.yolo", ".utils.activations")
+_HALF_PRECISION = 2e-3
+
+
+def conv(build: BlockBuilder, module: Module, x: Feature, focus: bool = False) -> Feature:
+    match module.setting("forward"):
+        case None:
+            norm = layers.norm_terms(module["bn"]) if "bn" in module else None
+        case Record(
+            arguments=(_, "forward_fuse" | "fuseforward")
+        ):  # fuse() sets this, and drops the batch norm
+            norm = None
+        case _:
+            raise module.refusal("its forward method was replaced")
+    return build.apply(module["act"], build.convolve(module["conv"], x, norm, focus))
+
+
+def _focus(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    if module["conv"].kind != "Conv":
+        raise module["conv"].refusal()
+    build.enter(module["conv"])
+    return conv(build, module["conv"], x, focus=True)
+
+
+def bottleneck(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    y = build.chain(module, x, "cv1", "cv2")
+    return build.add(module, x, y) if module.number("add") else y
+
+
+def _bottleneck_csp(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    # One batch norm follows the join of two convolutions, so each takes its share of it.
+    gain, offset = layers.norm_terms(module["bn"])
+    cut = len(module["cv3"].tensor("weight"))
+    deep = build.convolve(module["cv3"], build.chain(module, x, "cv1", "m"), (gain[:cut], offset[:cut]))
+    shallow = build.convolve(module["cv2"], x, (gain[cut:], offset[cut:]))
+    return build.chain(module, build.concat(module, [deep, shallow]), "act", "cv4")
+
+
+def _c3(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    branches = [build.chain(module, x, "cv1", "m"), build.chain(module, x, "cv2")]
+    return build.apply(module["cv3"], build.concat(module, branches))
+
+
+def _spp(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    x = build.apply(module["cv1"], x)
+    pooled = [build.apply(pool, x) for pool in module["m"].children]
+    return build.apply(module["cv2"], build.concat(module, [x, *pooled]))
+
+
+def sppf(build: BlockBuilder, module: Module, x: Feature, pools: int = 3) -> Feature:
+    parts = [build.apply(module["cv1"], x)]
+    for _ in range(pools):
+        parts.append(build.apply(module["m"], parts[-1]))
+    return build.apply(module["cv2"], build.concat(module, parts))
+
+
+def _ghost_conv(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    x = build.apply(module["cv1"], x)
+    return build.concat(module, [x, build.apply(module["cv2"], x)])
+
+
+def _ghost_bottleneck(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    return build.add(module, build.apply(module["conv"], x), build.apply(module["shortcut"], x))
+
+
+def _stem(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    x = build.apply(module["stem_1"], x)
+    branches = [build.chain(module, x, "stem_2a", "stem_2b"), build.chain(module, x, "stem_2p")]
+    return build.apply(module["stem_3"], build.concat(module, branches))
+
+
+def _shuffle(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    if module.number("stride") == 1:
+        half = x.channels // 2
+        kept, x = build.slice(x, 0, half), build.slice(x, half, x.channels)
+    else:
+        kept = build.apply(module["branch1"], x)
+    joined = build.concat(module, [kept, build.apply(module["branch2"], x)])
+    return joined.renamed(build.graph.shuffle_channels(joined.name, joined.channels, 2))
+
+
+def _blaze(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    shortcut = build.apply(module["shortcut"], x) if module.number("use_pool") else x
+    return build.apply(module["relu"], build.add(module, build.apply(module["branch1"], x), shortcut))
+
+
+BLOCKS: dict[str, Block] = {
+    "Conv": conv,
+    "DWConv": conv,
+    "Focus": _focus,
+    "Bottleneck": bottleneck,
+    "CrossConv": bottleneck,
+    "BottleneckCSP": _bottleneck_csp,
+    "C3": _c3,
+    "C3x": _c3,
+    "C3SPP": _c3,
+    "C3Ghost": _c3,
+    "SPP": _spp,
+    "SPPF": sppf,
+    "GhostConv": _ghost_conv,
+    "GhostBottleneck": _ghost_bottleneck,
+    "StemBlock": _stem,
+    "ShuffleV2Block": _shuffle,
+    "BlazeBlock": _blaze,
+    "DoubleBlazeBlock": _blaze,
+}
+
+
+def read_anchors(head: Module, strides: tuple[int, ...]) -> Anchors:
+    """In pixels. The head keeps them in cells and, before v6.0, once more in pixels."""
+    # Sizes that follow from the rest, caches, and switches for exporting.
+    head.ignore("no", "nl", "na", "grid", "export", "export_cat", "dynamic", "onnx_dynamic")
+    if head.has_tensor("stride") and head.tensor("stride").tolist() != list(strides):
+        raise head.refusal(f"it states other strides than the {strides} of the layers before it")
+    in_cells = head.tensor("anchors")
+    if in_cells.ndim != 3 or in_cells.shape[::2] != (len(strides), 2):
+        raise head.refusal("its anchors are not pairs for each stride")
+    pixels = in_cells * np.array(strides, float)[:, None, None]
+    twin = head.tensor("anchor_grid") if head.has_tensor("anchor_grid") else pixels
+    if twin.size == pixels.size and not np.allclose(twin.ravel(), pixels.ravel(), rtol=_HALF_PRECISION):
+        raise head.refusal("its anchors and its anchor_grid disagree")
+    head.ignore("stride", "anchor_grid")
+    return tuple(tuple((width, height) for width, height in level) for level in pixels.tolist())
