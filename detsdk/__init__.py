@@ -3,7 +3,7 @@
 from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError
-from detsdk.export import export_model, verify
+from detsdk.export import export_model
 from detsdk.media.image import load_image, save_image
 from detsdk.spec import ModelSpec
 from detsdk.tasks.batch import detect_many
@@ -13,6 +13,7 @@ from detsdk.tasks.faces import align_faces, blur_faces
 from detsdk.tasks.inspection import inspect_model
 from detsdk.tasks.result_file import ResultFile
 from detsdk.tasks.tiling import detect_tiled
+from detsdk.tasks.verify import verify
 from detsdk.tasks.video import VideoSource, detect_video
 from detsdk.tasks.video_writer import VideoWriter
 

@@ -1,7 +1,5 @@
 """Detector: one model on one runtime, from image to detections."""
 
-import copy
-import logging
 import os
 import tempfile
 import weakref
@@ -12,45 +10,32 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from detsdk import catalogue
-from detsdk.arrays import Array, Cells, Size
+from detsdk.arrays import Size
 from detsdk.backends import locate_model, open_backend, weights_of
-from detsdk.backends.base import Backend, RunOptions, Runtime
+from detsdk.backends.base import Backend, RunOptions
 from detsdk.backends.bundle import Bundle
-from detsdk.detections import Detections
 from detsdk.errors import OptionError
 from detsdk.files import PathLike, sha256_of
-from detsdk.identify import Given, adopt, embedded_spec, side_spec, survey, tensor_format
-from detsdk.media.image import ImageLike, list_images, load_image
+from detsdk.formats.identity import checksum_of
+from detsdk.identify import Given, adopt, embedded_spec, stored_spec, survey
+from detsdk.media.image import list_images
 from detsdk.outputs import write_bytes
-from detsdk.pipeline.decode import decode, decode_cells, logit_cutoff
-from detsdk.pipeline.letterbox import Letterbox, round_up
-from detsdk.pipeline.select import Classes, Selection, select
-from detsdk.pipeline.tensor import TensorWriter
+from detsdk.runner import Runner
 from detsdk.spec import ModelSpec, spec_path
-
-log = logging.getLogger("detsdk")
+from detsdk.verification.integrity import insist_sound, precision_now
 
 _MOST_DEFAULT_THREADS = 4  # small detectors gain little from more, and often lose
 _MOST_THREADS = 256
-_FEWEST_GATED_VALUES = 24  # narrower heads cost less than gating them does
 
 
-class Detector:
+class Detector(Runner):
     """Make one with `from_file` or `pretrained`. It is safe to share between threads, and it pickles."""
 
     def __init__(self, path: Path, backend: Backend, spec: ModelSpec, size: int | Size | None) -> None:
-        self.path = path
-        self.spec = spec
-        self.size = _usable_size(spec, size)
-        """The canvas, or the long side if the canvas follows the image."""
-        self.backend = backend
-        self._writer = TensorWriter(tensor_format(backend, spec))
+        super().__init__(path, backend, spec, size)
         self._bundle = Bundle(path)
         self._calibration: PathLike | None = None
-        self._gated = _prepare_gate(backend, spec)
 
     @classmethod
     def from_file(
@@ -71,12 +56,16 @@ class Detector:
             raise OptionError(f"The model must be a path, not {type(path).__name__}.")
         given = Given.parse(size, anchors, landmarks, names)
         model = locate_model(Path(path).absolute())
-        spec = side_spec(model)
+        spec = stored_spec(model)
+        unchanged = spec is None or insist_sound(model, spec)
         if precision is None:
             precision = "bf16" if spec and spec.precision == "bf16" else "fp32"
         backend = open_backend(model, RunOptions(_thread_count(threads), str(device).lower(), precision))
         try:
-            spec = spec or embedded_spec(model, backend)
+            if spec is None and (spec := embedded_spec(model, backend)):
+                unchanged = insist_sound(model, spec)
+            if spec and not unchanged:
+                spec = replace(spec, precision=precision_now(spec, backend.stored_precision()))
             spec = adopt(spec, backend, given) if spec else survey(backend, given)
             detector = cls(model, backend, spec, given.size)
             detector._calibrate(calibration)
@@ -98,77 +87,15 @@ class Detector:
             return cls.pretrained(str(model), **options)
         return cls.from_file(model, **options)
 
-    @property
-    def runtime(self) -> Runtime:
-        return self.backend.runtime
-
-    def detect(
-        self,
-        image: ImageLike,
-        confidence: float = 0.25,
-        iou: float = 0.45,
-        max_detections: int = 1000,
-        classes: Classes = None,
-        *,
-        agnostic: bool = False,
-        multi_label: bool = False,
-    ) -> Detections:
-        """Find objects in a uint8 BGR, BGRA or grey array, a Pillow image, a path or encoded bytes."""
-        selection = Selection(confidence, iou, max_detections, classes, agnostic, multi_label)
-        tensor, letterbox = self.preprocess(image)
-        return self.postprocess(self.forward(tensor, confidence), letterbox, selection)
-
-    def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
-        """The first stage of `detect`. This thread's next call reuses the tensor."""
-        pixels = load_image(image)
-        letterbox = Letterbox.fit((pixels.shape[1], pixels.shape[0]), self.size, self.spec.alignment)
-        return self._writer.write(pixels, letterbox), letterbox
-
-    def forward(self, tensor: Array, confidence: float | None = None) -> list[Any]:
-        """The second stage: the spec's outputs for a batch of one.
-
-        Given the `confidence` that will follow, it may compute only the cells that can reach it, as `Cells`.
-        """
-        if self._gated and confidence is not None:
-            return self.backend.run_gated(tensor, logit_cutoff(confidence))
-        batch = self.backend.input.shape[0] or 1
-        outputs = self.backend.run(tensor if batch == 1 else np.repeat(tensor, batch, 0), self.spec.outputs)
-        return [output[:1] for output in outputs]
-
-    def postprocess(self, outputs: Sequence[Any], letterbox: Letterbox, selection: Selection) -> Detections:
-        """The last stage: decoding, NMS and mapping back."""
-        decoder = decode_cells if isinstance(outputs[0], Cells) else decode
-        rows = decoder(outputs, self.spec, letterbox.canvas, selection.confidence)
-        return select(rows, self.spec, letterbox, selection)
-
-    def with_size(self, size: int | Size) -> Self:
-        """This model on another canvas. The two share the loaded runtime, so closing one closes both."""
-        resized = copy.copy(self)
-        resized.size = _usable_size(self.spec, Given.parse(size).size)
-        return resized
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
     def save_spec(self) -> Path:
         """Write the spec beside the model, so that later loads need neither a probe nor arguments."""
         weights = weights_of(self.path)
-        spec = replace(self.spec, sha256=sha256_of(weights) if weights.is_file() else None)
+        digest = sha256_of(weights) if weights.is_file() else None
+        spec = replace(self.spec, sha256=digest, checksum=checksum_of(self.path))
         if isinstance(self.size, int):
             spec = replace(spec, long_side=self.size)
         write_bytes(spec_path(self.path), spec.to_json().encode())
         return spec_path(self.path)
-
-    def close(self) -> None:
-        self.backend.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return (
@@ -217,35 +144,9 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _prepare_gate(backend: Backend, spec: ModelSpec) -> bool:
-    """Nearly all that a wide head computes is thrown away, so let objectness say where the rest is needed."""
-    width = spec.values_per_anchor
-    plain = (spec.layout, spec.activation) == ("planes", "logits") and backend.input.shape[0] in (None, 1)
-    if not plain or spec.anchors is None or width < _FEWEST_GATED_VALUES:
-        return False
-    return backend.prepare_gate(spec.outputs, range(4, width * len(spec.anchors[0]), width))
-
-
 def _thread_count(threads: int | None) -> int:
     if threads is None:
         return min(usable_cpus(), _MOST_DEFAULT_THREADS)
     if not isinstance(threads, Integral) or not 1 <= threads <= _MOST_THREADS:
         raise OptionError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}.")
     return int(threads)
-
-
-def _usable_size(spec: ModelSpec, asked: int | Size | None) -> int | Size:
-    if spec.size:
-        if asked not in (None, spec.size, max(spec.size)):
-            log.warning("The model runs at %dx%d only, so size=%s does not apply.", *spec.size, asked)
-        return spec.size
-    stride = spec.alignment
-    if isinstance(asked, tuple):
-        size: int | Size = (round_up(asked[0], stride), round_up(asked[1], stride))
-    else:
-        size = round_up(asked or spec.long_side, stride)
-    if asked not in (None, size):
-        log.warning(
-            "size=%s is not a multiple of the stride %d, so the model runs at %s.", asked, stride, size
-        )
-    return size

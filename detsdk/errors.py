@@ -17,6 +17,10 @@ class ModelFileError(DetsdkError):
     """A model file is missing, damaged or does not belong with its companions."""
 
 
+class AlteredModelError(ModelFileError):
+    """A model is no longer the one that its spec was written for."""
+
+
 class UnsupportedModelError(DetsdkError):
     """The file is sound, but of a family or built from a layer that detsdk does not handle."""
 

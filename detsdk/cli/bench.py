@@ -65,8 +65,6 @@ def _as_text(result: Benchmark) -> str:
 
 
 def _cells(row: dict[str, Any]) -> list[object]:
-    agreement = row["agreement"]
-    verdict = f"{agreement['matched']}/{agreement['detections']}, {agreement['box_error'] or 0:.2g} px"
     times = (row[f"{stage}_ms"] for stage in (*STAGES, "total"))
     return [
         row["rank"] or "-",
@@ -79,5 +77,12 @@ def _cells(row: dict[str, Any]) -> list[object]:
         f"{row['images_per_second']:.1f}",
         f"{row['peak_memory_mb']:.0f}",
         f"{row['file_mb']:.1f}",
-        verdict if agreement["passed"] else f"DISAGREES: {verdict}",
+        _verdict(row["agreement"]),
     ]
+
+
+def _verdict(agreement: dict[str, Any] | None) -> str:
+    if agreement is None:
+        return "not compared: another canvas"
+    verdict = f"{agreement['matched']}/{agreement['detections']}, {agreement['box_error'] or 0:.2g} px"
+    return verdict if agreement["passed"] else f"DISAGREES: {verdict}"

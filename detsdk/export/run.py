@@ -10,17 +10,18 @@ from typing import Any
 from detsdk.arrays import Size
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError, ExportError, IdentificationError, OptionError, VerificationError
-from detsdk.export.agreement import Agreement
-from detsdk.export.check import make_check, run_check
-from detsdk.export.compare import compare
 from detsdk.export.placement import place
 from detsdk.export.speed import median_milliseconds
+from detsdk.export.stamp import open_unsealed, stamp, with_room
 from detsdk.export.targets import Job, Target, Written, target_named
 from detsdk.files import PathLike
-from detsdk.formats.identity import model_files
+from detsdk.formats.identity import BLANK_CHECKSUM, model_files
 from detsdk.identify import Given
 from detsdk.media.image import list_images, load_image
 from detsdk.spec import ModelSpec
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.compare import compare
+from detsdk.verification.stored_check import make_check, run_check
 
 _MOST_CALIBRATION_COMPARED = 16
 _TIMED_ROUNDS = 7
@@ -108,7 +109,8 @@ def export_model(
             _insist(cutting, "Cut at its heads, the graph no longer matches its source")
 
         reference = shared.with_size(_canvas(size, source.spec, target, original.spec.size))
-        spec = _export_spec(reference, layout, precision)
+        lossy = precision != "fp32" and not target.stores_float
+        spec = _export_spec(reference, layout, precision, lossy)
         set_size(source.graph, spec.size)
         (scratch / "staged").mkdir()
         written = target.write(
@@ -116,6 +118,9 @@ def export_model(
         )
 
         try:
+            with open_unsealed(written.path) as draft:
+                if draft.spec.checksum:
+                    stamp(written.path, draft.spec, make_check(draft, reference.path.name) if lossy else None)
             result = loaded(written.path)
             agreement = compare(reference, result, photos, "fp32" if target.stores_float else precision)
         except DetsdkError as error:
@@ -155,8 +160,9 @@ def _canvas(
     return (size, size) if target.fixed_size and isinstance(size, int) else size
 
 
-def _export_spec(reference: Detector, layout: str, precision: str) -> ModelSpec:
+def _export_spec(reference: Detector, layout: str, precision: str, lossy: bool) -> ModelSpec:
     size, decoded = reference.size, layout == "decoded"
+    check = make_check(reference, reference.path.name)
     return replace(
         reference.spec,
         layout=layout,
@@ -165,7 +171,8 @@ def _export_spec(reference: Detector, layout: str, precision: str) -> ModelSpec:
         size=None if isinstance(size, int) else size,
         long_side=size if isinstance(size, int) else max(size),
         precision=precision,
-        check=make_check(reference),
+        checksum=BLANK_CHECKSUM,
+        check=with_room(check) if lossy else check,
     )
 
 

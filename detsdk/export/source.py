@@ -63,6 +63,7 @@ def read_source(detector: Detector) -> Source:
         channel_order="rgb",
         precision="fp32",
         sha256=None,
+        checksum=None,
         check=None,
     )
     if detector.path.suffix.lower() == ".pt":  # built in this form

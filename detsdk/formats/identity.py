@@ -1,10 +1,14 @@
 """A model's identity: which files it is made of, and one digest of them all."""
 
+import codecs
 import hashlib
+import re
 from pathlib import Path
 
 from detsdk.files import beside, sha256_of
 
+BLANK_CHECKSUM = f"detsdk-sha256:{0:064}/{0:012}"
+_CHECKSUM = re.compile(rb"detsdk-sha256:[0-9a-f]{64}(?:/\d{12})?")
 _WEIGHTS_SUFFIXES = {".param": ".bin", ".prototxt": ".caffemodel", ".tnnproto": ".tnnmodel"}
 
 
@@ -25,3 +29,29 @@ def model_digest(path: Path) -> str:
     """The SHA-256 of a model's one file, or of the digests of its several."""
     first, *more = map(sha256_of, model_files(path))
     return hashlib.sha256("".join([first, *more]).encode()).hexdigest() if more else first
+
+
+def checksum_of(path: Path) -> str:
+    """What an export's spec says of its files: their digest, with the checksum itself blank, and their length."""
+    digest, length = hashlib.sha256(), 0
+    for file in model_files(path):
+        data = _CHECKSUM.sub(lambda match: BLANK_CHECKSUM[: len(match[0])].encode(), file.read_bytes())
+        if (
+            file.suffix.lower() in _WEIGHTS_SUFFIXES
+        ):  # text, which an editor or Git may have saved its own way
+            data = b" ".join(data.removeprefix(codecs.BOM_UTF8).split())
+        digest.update(data)
+        length += len(data)
+    return f"detsdk-sha256:{digest.hexdigest()}/{length:012}"
+
+
+def stated_checksum(path: Path) -> str | None:
+    """The first that the model's own file holds. In format 1 only MNN's had one, without the length."""
+    match = _CHECKSUM.search(path.read_bytes()) if path.is_file() else None
+    return match[0].decode() if match else None
+
+
+def seal(path: Path, holder: Path) -> None:
+    """Fill in the blank checksums of the model at `path`, which are in the file `holder`."""
+    checksum = checksum_of(path).encode()
+    holder.write_bytes(_CHECKSUM.sub(lambda match: checksum[: len(match[0])], holder.read_bytes()))

@@ -1,30 +1,21 @@
-"""Reads the metadata in an MNN file, and keeps the file's own checksum inside it."""
+"""Reads the metadata in an MNN file."""
 
-import hashlib
 import re
 import struct
 from pathlib import Path
 
 from detsdk.errors import ModelFileError
+from detsdk.formats.identity import BLANK_CHECKSUM
 from detsdk.spec import METADATA_KEY
 
 BIZ_CODE_KEY = "bizCode"
-_SEAL = re.compile(rb"detsdk-sha256:([0-9a-f]{64})\n")
-_BLANK_DIGEST = b"0" * 64
+_CHECKSUM_LINE = re.compile(r"detsdk-sha256:.{64}\n")
 _CONVOLUTION, _FLOAT16_KERNEL = 9, 3  # values of OpParameter and of IDSTQuan.type
 
 
-def unsealed_biz_code(spec_json: str) -> str:
-    """The `bizCode` to convert with: room for the checksum, then the spec."""
-    return f"detsdk-sha256:{_BLANK_DIGEST.decode()}\n{spec_json}"
-
-
-def seal(data: bytes) -> bytes:
-    """Fill in the checksum, which covers the whole file with the checksum itself blank."""
-    match = _SEAL.search(data)
-    assert match is not None
-    before, after = data[: match.start(1)], data[match.end(1) :]
-    return before + hashlib.sha256(before + _BLANK_DIGEST + after).hexdigest().encode() + after
+def biz_code(spec_json: str) -> str:
+    """The `bizCode` to convert with: a line for the checksum, then the spec."""
+    return f"{BLANK_CHECKSUM.partition('/')[0]}\n{spec_json}"
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -34,9 +25,7 @@ def read_metadata(path: Path) -> dict[str, str]:
         metadata = _Flatbuffer(data).metadata()
     except (struct.error, ValueError) as error:
         raise ModelFileError(f"{path} is truncated, damaged or not an MNN model. Copy it again.") from error
-    if match := _SEAL.match(metadata[BIZ_CODE_KEY].encode()):
-        if seal(data) != data:
-            raise ModelFileError(f"{path} fails its checksum: it is truncated or altered. Export it again.")
+    if match := _CHECKSUM_LINE.match(metadata[BIZ_CODE_KEY]):
         metadata[METADATA_KEY] = metadata.pop(BIZ_CODE_KEY)[match.end() :]
     return metadata
 

@@ -2,7 +2,7 @@
 
 from detsdk.identify.given import Given
 from detsdk.identify.probe import tensor_format
-from detsdk.identify.stored import adopt, embedded_spec, side_spec
+from detsdk.identify.stored import adopt, embedded_spec, stored_spec
 from detsdk.identify.survey import survey
 
-__all__ = ["Given", "adopt", "embedded_spec", "side_spec", "survey", "tensor_format"]
+__all__ = ["Given", "adopt", "embedded_spec", "stored_spec", "survey", "tensor_format"]

@@ -3,28 +3,22 @@
 from dataclasses import replace
 from pathlib import Path
 
-from detsdk.backends import weights_of
 from detsdk.backends.base import Backend
 from detsdk.errors import ModelFileError, OptionError
-from detsdk.files import read_text, sha256_of
+from detsdk.files import read_text
+from detsdk.formats.mnn_file import read_metadata
 from detsdk.identify.given import ARGUMENT, Given, needs_no_anchors
 from detsdk.identify.probe import Probe, tensor_format
 from detsdk.identify.shapes import per_stride, tilings
 from detsdk.spec import METADATA_KEY, PER_STRIDE_LAYOUTS, RAW_LAYOUTS, ModelSpec, spec_path
 
 
-def side_spec(model: Path) -> ModelSpec | None:
-    path = spec_path(model)
-    if not path.exists():
-        return None
-    spec = ModelSpec.from_json(read_text(path, ModelFileError), f"spec file {path.name}")
-    weights = weights_of(model)
-    if spec.sha256 and weights.is_file() and sha256_of(weights) != spec.sha256.lower():
-        raise ModelFileError(
-            f"{weights.name} does not match the checksum in {path.name}: it is truncated, altered or another "
-            f"model's. Copy the model again or, if you replaced it on purpose, delete {path.name}."
-        )
-    return spec
+def stored_spec(model: Path) -> ModelSpec | None:
+    """The spec that can be read without loading the model."""
+    if (path := spec_path(model)).exists():
+        return ModelSpec.from_json(read_text(path, ModelFileError), f"spec file {path.name}")
+    text = read_metadata(model).get(METADATA_KEY) if model.suffix.lower() == ".mnn" else None
+    return ModelSpec.from_json(text, "spec inside the model") if text else None
 
 
 def embedded_spec(model: Path, backend: Backend) -> ModelSpec | None:

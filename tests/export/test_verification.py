@@ -46,7 +46,9 @@ def test_the_stored_check_needs_no_source_and_catches_a_change(exported, starter
     path = exported(starter, "onnx")
     assert verify(path).passed
     spec = {METADATA_KEY: Detector.from_file(path).spec.to_json()}
-    agreement = verify(Editor(path).edit_heads(with_a_dead_landmark).save(tmp_path / "m.onnx", **spec))
+    agreement = verify(
+        Editor(path).edit_heads(with_a_dead_landmark).save(tmp_path / "m.onnx", by="a tool", **spec)
+    )
     assert not agreement.passed and "landmark 2 x" in agreement.failures[0]
     with pytest.raises(OptionError, match="no stored check"):
         verify(starter)

@@ -65,7 +65,7 @@ def test_odd_names_stay_text_and_an_earlier_export_is_replaced(target, starter, 
     name = '人脸 "a", \\n\'); print(1) #'
     first = export_model(model, target, out, size=SMALL)
     second = export_model(model, target, out, size=SMALL, names=[name])
-    assert sorted(out.iterdir()) == first.files == second.files
+    assert sorted(out.glob("[!.]*")) == first.files == second.files
     assert Detector.from_file(out, threads=1).spec.names == (name,)
 
 

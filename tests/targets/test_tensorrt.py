@@ -8,9 +8,9 @@ import pytest
 
 from detsdk import Detector, export_model
 from detsdk.errors import UnsupportedModelError, VerificationError
-from detsdk.export.batches import compare_batch
 from detsdk.formats.onnx_builder import GraphBuilder
 from detsdk.spec import ModelSpec
+from detsdk.verification.batches import compare_batch
 from tests.targets.models import CANVAS, integers, run, with_first_node
 
 UNWANTED = {"Shape", "Gather", "Unsqueeze", "Expand", "ConstantOfShape", "ScatterND", "Range"}

@@ -10,7 +10,7 @@ from detsdk.export.layouts import add_layout
 from detsdk.export.rewrites.stem import stem_as_space_to_depth
 from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
-from detsdk.formats.mnn_file import seal, unsealed_biz_code
+from detsdk.formats.mnn_file import biz_code
 
 # `_tools` is the converter itself. MNN's `mnnconvert` command wraps it in code that installs a logging
 # package and reports to its vendor, so MNN.tools is never imported.
@@ -25,14 +25,14 @@ def write(job: Job) -> Written:
     add_layout(job.graph, job.spec)
     set_size(job.graph, job.spec.size)
     arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", SOURCE, "--MNNModel", _RESULT]
-    arguments += ["--bizCode", unsealed_biz_code(job.spec.to_json())]
+    arguments += ["--bizCode", biz_code(job.spec.to_json())]
     if job.spec.precision == "fp16":
         arguments.append("--fp16")
     (model,) = convert(
         "MNN's converter", [sys.executable, "-c", CONVERTER], job.graph, [_RESULT], json.dumps(arguments)
     )
     path = job.folder / f"{job.stem}.mnn"
-    path.write_bytes(seal(model))
+    path.write_bytes(model)
     return Written(path)
 
 

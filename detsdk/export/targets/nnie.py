@@ -28,7 +28,9 @@ def write(job: Job) -> Written:
     prototxt = job.folder / f"{stem}.prototxt"
     caffemodel = write_net(lowered.net, prototxt)
     spec_path(prototxt).write_text(replace(spec, sha256=sha256_of(caffemodel)).to_json())
-    spec_path(prototxt.with_suffix(".wk")).write_text(spec.to_json())  # for the file that the mapper makes
+    spec_path(prototxt.with_suffix(".wk")).write_text(
+        replace(spec, checksum=None).to_json()
+    )  # for the mapper's file
     write_decoder(job.folder, stem, spec)
     if job.calibration:
         mapper.write_calibration(job.folder, stem, job.calibration, spec.size, grey=spec.channels == 1)

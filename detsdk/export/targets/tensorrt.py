@@ -7,17 +7,17 @@ from pathlib import Path
 import onnx_ir as ir
 
 from detsdk.arrays import Size
-from detsdk.detector import Detector
 from detsdk.errors import InferenceError, VerificationError
-from detsdk.export.agreement import Agreement
-from detsdk.export.batches import BATCH, compare_batch
 from detsdk.export.graph import require_operators, set_size
 from detsdk.export.layouts import add_layout
 from detsdk.export.rewrites.half import compute_in_float16
 from detsdk.export.rewrites.shuffle import gathers_to_transposes
+from detsdk.export.stamp import open_unsealed
 from detsdk.export.targets import Job, Target, Written
 from detsdk.export.targets.onnx import save_onnx
 from detsdk.formats.onnx_builder import INPUT_NAME
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.batches import BATCH, compare_batch
 
 # Each of these is one TensorRT layer, and none computes a shape while the engine runs.
 _OPERATORS = {
@@ -66,7 +66,7 @@ def _checked_batch(path: Path) -> Agreement:
         f"The tensorrt export is wrong at batch {BATCH}, so nothing was written. "
         "Its source is bound to one image at a time: export from the .pt checkpoint."
     )
-    with Detector.from_file(path, threads=1) as detector:
+    with open_unsealed(path) as detector:
         run = partial(detector.backend.run, names=detector.spec.outputs)
         try:
             agreement = compare_batch(detector, run, str(detector.runtime))

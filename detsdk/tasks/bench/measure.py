@@ -12,11 +12,11 @@ import numpy as np
 from detsdk.arrays import Array
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError
-from detsdk.export.compare import compare, precision_of
 from detsdk.extras import require
 from detsdk.formats.identity import model_files
 from detsdk.media.image import load_image
 from detsdk.pipeline.select import Selection
+from detsdk.verification.compare import compare, precision_of
 
 STAGES = ("preprocess", "inference", "postprocess")
 _WARM_UP_RUNS = 3
@@ -56,6 +56,8 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         "detections": len(detector.detect(image)),
     }
     with Detector.from_file(request["reference"], threads=1) as reference:
+        if reference.spec.size and detector.spec.size not in (None, reference.spec.size):
+            return row | {"agreement": None}  # on two canvases they cannot be compared
         return row | {"agreement": compare(reference, detector, [Path(request["image"])]).to_dict()}
 
 

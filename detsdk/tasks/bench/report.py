@@ -20,7 +20,9 @@ class Benchmark:
     @classmethod
     def ranked(cls, conditions: dict[str, Any], rows: list[dict[str, Any]]) -> "Benchmark":
         real = [
-            row for row in rows if "error" not in row and not row["emulated"] and row["agreement"]["passed"]
+            row
+            for row in rows
+            if "error" not in row and not row["emulated"] and (row["agreement"] or {}).get("passed", True)
         ]
         real.sort(key=lambda row: row["total_ms"]["median"])
         rest = [row | {"rank": None} for row in rows if row not in real]

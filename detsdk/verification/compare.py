@@ -2,19 +2,22 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from detsdk.arrays import Array, Floats
 from detsdk.detections import Detections
-from detsdk.detector import Detector
-from detsdk.export.agreement import TOLERANCES, Agreement, Tolerance, loosest
-from detsdk.export.head_table import all_rows, compare_heads, head_table
+from detsdk.errors import OptionError
 from detsdk.media.image import load_image
 from detsdk.pipeline.generated import generated_scene
 from detsdk.pipeline.letterbox import Letterbox, round_up
 from detsdk.pipeline.nms import box_iou
+from detsdk.runner import Runner
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.head_table import all_rows, compare_heads, head_table
+from detsdk.verification.tolerances import TOLERANCES, Tolerance, loosest
 
 _USUAL_CONFIDENCE = 0.25
 _FEWEST_CANDIDATES = 10
@@ -23,13 +26,16 @@ _FIRST_SEED = 100  # away from the pictures that identified the model
 
 
 def compare(
-    reference: Detector, other: Detector, images: Sequence[Path] = (), precision: str | None = None
+    reference: Runner, other: Runner, images: Sequence[Path] = (), precision: str | None = None
 ) -> Agreement:
     """With no `images`, generated ones are used. The tolerance is that of `precision`, or of the coarser model."""
     precision = precision or loosest(*(precision_of(detector) for detector in (reference, other)))
     reference, other = _on_one_canvas(reference, other)
     if reference.size != other.size:
-        precision = "int8"  # they see different pixels, so only the objects can agree
+        raise OptionError(
+            f"{reference.path.name} is fixed at {reference.size} and {other.path.name} at {other.size}. They see "
+            "different pixels, so no tolerance could tell a fault from that. Compare each with its source instead."
+        )
     tolerance = TOLERANCES[precision]
     agreement = Agreement(str(other.runtime), reference.path.name, precision, generated_images=not images)
     first, second = ((len(item.spec.names), item.spec.landmarks) for item in (reference, other))
@@ -39,6 +45,7 @@ def compare(
         )
         return agreement
 
+    averages = []
     for image in map(load_image, images) if images else _generated(reference):
         agreement.images += 1
         (expected, canvas), (found, other_canvas) = all_rows(reference, image), all_rows(other, image)
@@ -48,10 +55,15 @@ def compare(
             other.spec.strides,
         )
         if alike and agreement.passed:
-            tables = (head_table(rows, reference.spec, canvas) for rows in (expected, found))
-            compare_heads(next(tables), next(tables), reference.spec, tolerance, agreement)
+            tables = [head_table(rows, reference.spec, canvas) for rows in (expected, found)]
+            compare_heads(tables[0], tables[1], reference.spec, replace(tolerance, size=np.inf), agreement)
+            averages.append([[level.mean(axis=1, keepdims=True) for level in table] for table in tables])
         _compare_detections(reference, other, image, _confidence(expected, reference), tolerance, agreement)
 
+    if averages and agreement.passed:
+        # Sizes are judged over all images: at 8 bits, an anchor that sees nothing in one can drift far there.
+        over_images = np.mean(averages, axis=0)
+        compare_heads(over_images[0], over_images[1], reference.spec, tolerance, agreement)
     if not agreement.detections:
         agreement.failures.append("Neither model reacts to the images, which proves nothing. Give real ones.")
     elif agreement.matched < tolerance.matched * agreement.detections:
@@ -62,7 +74,7 @@ def compare(
     return agreement
 
 
-def precision_of(detector: Detector) -> str:
+def precision_of(detector: Runner) -> str:
     """An emulator runs at the precision asked of it, whatever the files are meant for."""
     runtime = detector.runtime
     return (
@@ -72,13 +84,13 @@ def precision_of(detector: Detector) -> str:
     )
 
 
-def _on_one_canvas(reference: Detector, other: Detector) -> tuple[Detector, Detector]:
+def _on_one_canvas(reference: Runner, other: Runner) -> tuple[Runner, Runner]:
     size = other.spec.size or reference.spec.size or other.size
     first, second = (item if item.spec.size else item.with_size(size) for item in (reference, other))
     return first, second
 
 
-def _generated(detector: Detector) -> Iterator[Array]:
+def _generated(detector: Runner) -> Iterator[Array]:
     size = detector.size
     if isinstance(size, int):
         short = round_up(size * 9 // 16, detector.spec.alignment)
@@ -88,7 +100,7 @@ def _generated(detector: Detector) -> Iterator[Array]:
     return (generated_scene(canvas, seed) for seed, canvas in enumerate(sizes, _FIRST_SEED))
 
 
-def _confidence(rows: Floats, detector: Detector) -> float:
+def _confidence(rows: Floats, detector: Runner) -> float:
     """The usual threshold, lowered until something passes it: two empty results prove nothing."""
     scores = rows[:, 4] * rows[:, 5 + 2 * detector.spec.landmarks :].max(axis=1)
     best = np.sort(np.nan_to_num(scores))[-_FEWEST_CANDIDATES:]
@@ -96,8 +108,8 @@ def _confidence(rows: Floats, detector: Detector) -> float:
 
 
 def _compare_detections(
-    reference: Detector,
-    other: Detector,
+    reference: Runner,
+    other: Runner,
     image: Array,
     confidence: float,
     tolerance: Tolerance,

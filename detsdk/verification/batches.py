@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from detsdk.arrays import Array, Floats
-from detsdk.detector import Detector
-from detsdk.export.agreement import TOLERANCES, Agreement
-from detsdk.export.head_table import compare_heads, head_table
 from detsdk.pipeline.decode import EVERY_ROW, decode
 from detsdk.pipeline.generated import generated_scene
+from detsdk.runner import Runner
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.head_table import compare_heads, head_table
+from detsdk.verification.tolerances import TOLERANCES
 
 BATCH = 3
 
 
-def compare_batch(detector: Detector, run: Callable[[Array], Sequence[Array]], ran_on: str) -> Agreement:
+def compare_batch(detector: Runner, run: Callable[[Array], Sequence[Array]], ran_on: str) -> Agreement:
     """`run` gives the outputs for a batch. `detector` gives them for one picture, on its fixed canvas."""
     spec, canvas = detector.spec, detector.spec.size
     assert canvas is not None

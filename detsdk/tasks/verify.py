@@ -1,17 +1,17 @@
 """`verify`: a model against its stored check, or against another model."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from detsdk.detector import Detector
-from detsdk.errors import OptionError
-from detsdk.export.agreement import Agreement
-from detsdk.export.check import run_check
-from detsdk.export.compare import compare
+from detsdk.errors import AlteredModelError, DetsdkError, IdentificationError, OptionError
 from detsdk.files import PathLike
 from detsdk.media.image import list_images
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.compare import compare
+from detsdk.verification.stored_check import run_check
 
-_SHARED_OPTIONS = ("threads", "size", "anchors", "landmarks", "names")
+_SHARED_OPTIONS = ("threads", "size", "landmarks", "names")
 
 
 def verify(
@@ -24,7 +24,7 @@ def verify(
     """Repeat the check stored in `model` or, given `other`, compare that with `model`. See `Agreement.passed`.
 
     `options` are those of `Detector.from_file`. With two models, `device`, `precision` and `calibration`
-    apply to `other` alone, so that `model` stays the reference.
+    apply to `other` alone, so that `model` stays the reference. So do `anchors`, unless `model` needs them.
     """
     with ExitStack() as opened:
 
@@ -38,7 +38,16 @@ def verify(
         if other is None:
             if images is not None:
                 raise OptionError("The stored check has its own picture. To use images, name a second model.")
-            return run_check(loaded(model, options))
+            try:
+                return run_check(loaded(model, options))
+            except AlteredModelError as error:
+                return Agreement("its runtime", "its stored check", "fp32", 1, failures=[str(error)])
         paths = [] if images is None else list_images(images)
         shared = {key: value for key, value in options.items() if key in _SHARED_OPTIONS}
-        return compare(loaded(model, shared), loaded(other, options), paths)
+        try:
+            reference = loaded(model, shared)
+        except IdentificationError:
+            reference = loaded(model, shared | {"anchors": options.get("anchors")})
+            with suppress(DetsdkError):  # given the same anchors, the two would agree even if those are wrong
+                other = loaded(other, options | {"anchors": None})
+        return compare(reference, loaded(other, options), paths)

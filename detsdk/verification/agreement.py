@@ -1,38 +1,7 @@
-"""How closely two models agree, and how closely each precision must."""
+"""How closely two models agree."""
 
-import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    head: float
-    """For the worst value of any head, in the units of `head_table`."""
-    head_rms: float
-    """For the root mean square error of the worst column."""
-    pixels: float
-    """For boxes and landmarks, on the canvas."""
-    score: float
-    matched: float = 1.0
-    """The least share of detections that the other model must also make."""
-    size_share: float = 0.0
-    """Added to `pixels`, as a share of the box's longer side."""
-
-
-_LOSSY = math.inf  # single values of a lossy precision can be far off while the model is sound
-TOLERANCES = {
-    "fp32": Tolerance(head=0.01, head_rms=0.01, pixels=0.5, score=0.005),
-    "fp16": Tolerance(head=0.5, head_rms=0.05, pixels=1.5, score=0.02, size_share=0.005),
-    "int16": Tolerance(head=_LOSSY, head_rms=0.3, pixels=_LOSSY, score=_LOSSY, matched=0.9),
-    "bf16": Tolerance(head=_LOSSY, head_rms=0.2, pixels=_LOSSY, score=_LOSSY, matched=0.9),
-    "int8": Tolerance(head=_LOSSY, head_rms=0.8, pixels=_LOSSY, score=_LOSSY, matched=0.8),
-}
-"""From strictest to loosest."""
-
-
-def loosest(*precisions: str) -> str:
-    return max(precisions, key=list(TOLERANCES).index)
 
 
 @dataclass

@@ -1,0 +1,102 @@
+"""The small check that travels in an export's spec, so that a device can repeat it without the source.
+
+It names a generated picture, and holds the export's values for the surest row of every anchor, and each
+anchor's average over all its cells. Rounding moves single values far at 8 bits, but hardly moves an average.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Floats, Size
+from detsdk.errors import ModelFileError, OptionError
+from detsdk.pipeline.generated import generated_scene
+from detsdk.runner import Runner
+from detsdk.spec import MAX_CANVAS_SIDE
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.compare import precision_of
+from detsdk.verification.head_table import all_rows, compare_heads, head_table
+from detsdk.verification.tolerances import TOLERANCES, loosest
+
+_SEED = 1
+_FREE_CANVAS = (384, 256)
+_DECIMALS = 3
+
+
+def make_check(model: Runner, source: str) -> dict[str, Any]:
+    canvas = model.size if isinstance(model.size, tuple) else _FREE_CANVAS
+    rows, values, averages = [], [], []
+    for table in _tables(model, canvas, _SEED):
+        anchors, cells, columns = table.shape
+        surest = table[..., 4].argmax(axis=1) + np.arange(anchors) * cells
+        rows.append(surest.tolist())
+        values.append(_rounded(table.reshape(-1, columns)[surest]))
+        averages.append(_rounded(table.mean(axis=1, dtype=float)))
+    facts = {"source": source, "seed": _SEED, "canvas": list(canvas), "precision": precision_of(model)}
+    return facts | {"rows": rows, "values": values, "averages": averages}
+
+
+def check_canvas(model: Runner) -> Size:
+    match model.spec.check:
+        case None:
+            raise OptionError(
+                f"{model.path.name} holds no stored check, as detsdk did not export it. "
+                "Name a second model to compare it with."
+            )
+        case {"canvas": [int(width), int(height)], "seed": int(), "source": str()}:
+            if 1 < min(width, height) <= max(width, height) <= MAX_CANVAS_SIDE:
+                return width, height
+    raise _damaged(model)
+
+
+def run_check(model: Runner) -> Agreement:
+    canvas, check = check_canvas(model), model.spec.check or {}
+    tables = _tables(model, canvas, check["seed"])
+    # Format 1 held the source's values, in float32, and no averages.
+    made_at, runs_at = check.get("precision", "fp32"), precision_of(model)
+    shape = (len(tables), len(tables[0]), tables[0].shape[2])
+    rows, values = _array(model, "rows", shape[:2], int), _array(model, "values", shape, np.float32)
+    if made_at not in TOLERANCES or any(
+        not 0 <= min(r) <= max(r) < t[..., 0].size for r, t in zip(rows, tables, strict=True)
+    ):
+        raise _damaged(model)
+    precision = loosest(made_at, runs_at)
+    tolerance = TOLERANCES[precision]
+    agreement = Agreement(str(model.runtime), f"the check stored from {check['source']}", precision, 1)
+    found = [table.reshape(-1, shape[2])[chosen] for table, chosen in zip(tables, rows, strict=True)]
+    compare_heads(values[:, None], np.array(found)[:, None], model.spec, tolerance.for_rows(), agreement)
+    if "averages" in check:
+        expected, found = (
+            _array(model, "averages", shape, np.float32),
+            [t.mean(axis=1, dtype=float) for t in tables],
+        )
+        limits = tolerance.for_averages(own=made_at == runs_at)
+        compare_heads(expected[:, :, None], np.array(found)[:, :, None], model.spec, limits, agreement)
+    return agreement
+
+
+def _tables(model: Runner, canvas: Size, seed: int) -> list[Floats]:
+    if not model.spec.size:
+        model = model.with_size(canvas)
+    if model.size != canvas:
+        raise OptionError(
+            f"The stored check is for {canvas}, but the model has since been fixed at {model.size}. "
+            "Name its source to compare it with."
+        )
+    rows, _ = all_rows(model, generated_scene(canvas, seed))
+    return head_table(rows, model.spec, canvas)
+
+
+def _rounded(values: Floats) -> list[Any]:
+    return values.astype(float).round(_DECIMALS).tolist()
+
+
+def _array(model: Runner, name: str, shape: tuple[int, ...], dtype: type) -> Any:
+    try:
+        return np.array((model.spec.check or {}).get(name), dtype).reshape(shape)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _damaged(model) from error
+
+
+def _damaged(model: Runner) -> ModelFileError:
+    return ModelFileError(f"The check stored in {model.path.name} is damaged. Export it again.")
