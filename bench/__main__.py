@@ -7,7 +7,7 @@ import click
 
 from bench.workspace import Workspace
 
-SECTIONS = ("speed", "peers", "overhead", "startup", "jobs", "accuracy", "starter", "nnie")
+SECTIONS = ("speed", "peers", "overhead", "startup", "jobs", "accuracy", "starter", "anonymising", "nnie")
 
 
 @click.command()

@@ -5,11 +5,13 @@ import multiprocessing
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import cv2
+import numpy as np
 
 from bench.workspace import Workspace
-from detsdk import detect_many, detect_video
+from detsdk import Detector, detect_many, detect_video
 from detsdk.media.image import list_images
 from detsdk.tasks.bench.measure import peak_memory
 
@@ -28,6 +30,32 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     for (count, workers), (rate, peak) in zip(cases, results, strict=True):
         name = f"`detect_many`, {count} files, workers={workers}"
         yield name, f"{rate:.1f}", f"{rate / results[0][0]:.2f}", f"{peak / 1e6:.0f}" * (workers == 1)
+    coco = list_images(workspace.corpus / "coco/images")[:FEW]
+    starter = Detector.pretrained("face-starter", threads=1)
+    for name, paths in (
+        ("COCO", coco),
+        ("8-megapixel", [workspace.corpus / "inputs/large-objects.jpg"] * 40),
+    ):
+        rate, ratio = _against_opencv(starter, paths)
+        yield (
+            f"`detect_many`, face-starter, {name} JPEGs",
+            f"{rate:.1f}",
+            f"{ratio:.2f} of `cv2.imdecode`",
+            "",
+        )
+
+
+def _against_opencv(detector: Detector, paths: list[Path]) -> tuple[float, float]:
+    """With the fastest model, where reading counts most. The two take turns on each file."""
+    ours = theirs = 0.0
+    results = detect_many(detector, paths, pages=True)
+    for path in paths:
+        started = time.perf_counter()
+        assert next(results).error is None
+        between = time.perf_counter()
+        detector.detect(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR))
+        ours, theirs = ours + between - started, theirs + time.perf_counter() - between
+    return len(paths) / ours, theirs / ours
 
 
 def _video(workspace: Workspace) -> tuple[int, float, float]:

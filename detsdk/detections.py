@@ -9,6 +9,7 @@ import numpy as np
 from detsdk.arrays import Array, Floats, Indices
 from detsdk.extras import require
 from detsdk.media import drawing
+from detsdk.media.image import ImageLike
 
 _ROWS_IN_REPR = 10
 
@@ -67,10 +68,9 @@ class Detections:
             "landmarks": None if self.landmarks is None else _rounded(self.landmarks, 3),
         }
 
-    def draw(self, image: Array) -> Array:
-        """A BGR copy of `image` with boxes, labels and landmarks on it."""
-        labels = [f"{name} {score:.2f}" for name, score in zip(self.class_name, self.confidence, strict=True)]
-        return drawing.annotate(image, self.xyxy, self.class_id, labels, self.landmarks)
+    def draw(self, image: ImageLike) -> Array:
+        """An upright BGR copy of `image`, which is whatever `detect` takes, with boxes, labels and landmarks."""
+        return drawing.annotate(image, self.xyxy, self.confidence, self.class_id, self.names, self.landmarks)
 
     def to_supervision(self) -> Any:
         """A `supervision.Detections`, with names and landmarks in its `data`."""

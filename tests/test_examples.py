@@ -17,6 +17,11 @@ RUNS = {
     "video.py": (["{clip}", "out.mp4"], r"1\.95 s: 1 faces", "out.mp4"),
     "large_job.py": ([".", "results.jsonl"], r"photo.jpg 1 faces", "results.jsonl"),
     "faces.py": (["photo.jpg"], r"Saved 1 faces", "out/photo-face0.png"),
+    "anonymise.py": (
+        ["photo.jpg", "private", "{starter}"],
+        r"Read 1 picture .* saved 1",
+        "private/photo.jpg",
+    ),
     "small_objects.py": (["photo.jpg"], r"tiled: 1 faces", None),
     "any_model.py": (["{starter}", "photo.jpg"], r"Detections\(1 found", None),
     "with_supervision.py": (["photo.jpg"], r"Annotated 1 faces", "out/photo-supervision.jpg"),

@@ -7,40 +7,43 @@ import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Indices
-from detsdk.errors import ImageError
+from detsdk.media.image import ImageLike, copy_to_paint_on
+from detsdk.media.libraries import importing
 
 Colour = tuple[int, int, int]
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_TEXT_GREY = 20
+_LONGEST_NAME = 60
 _GOLDEN_RATIO = 0.618034  # hue steps of this size keep neighbouring classes far apart
 _LANDMARK_COLOURS = ((255, 200, 0), (80, 80, 255), (0, 230, 255), (255, 100, 220), (120, 255, 120))
 _SUBPIXEL_BITS = 4
 
 
 def annotate(
-    image: Array, boxes: Floats, class_ids: Indices, labels: Sequence[str], landmarks: Floats | None
+    image: ImageLike,
+    boxes: Floats,
+    scores: Floats,
+    class_ids: Indices,
+    names: Sequence[str],
+    landmarks: Floats | None,
 ) -> Array:
-    picture = _bgr_copy(image)
+    """A BGR copy of `image` with the boxes on it. `names` holds every class's name, by id."""
+    picture = copy_to_paint_on(image)
     unit = max(1.0, float(np.sqrt(picture.shape[0] * picture.shape[1])) / 500)
     # Worst first, so that the best detections end up on top.
     for row in reversed(range(len(boxes))):
         left, top, right, bottom = (round(float(side)) for side in boxes[row])
         extent = max(right - left, bottom - top)
         stroke = max(1, round(min(2 * unit, extent / 20)))
-        colour = _class_colour(int(class_ids[row]))
+        class_id = int(class_ids[row])
+        colour = _class_colour(class_id)
         cv2.rectangle(picture, (left, top), (right, bottom), colour, stroke, cv2.LINE_AA)
         if landmarks is not None:
             _draw_points(picture, landmarks[row], radius=min(3 * unit, max(0.8, extent / 45)))
         # In a crowd of tiny boxes, labels would hide the picture.
         if extent >= 24 * unit or len(boxes) <= 10:
-            _draw_label(picture, labels[row], (left - stroke // 2, top), colour, unit)
+            ink = _label(names[class_id], class_id, float(scores[row]), unit)
+            _draw_label(picture, ink, (left - stroke // 2, top), colour)
     return picture
-
-
-def _bgr_copy(image: Array) -> Array:
-    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim not in (2, 3):
-        raise ImageError("Drawing needs a uint8 array. Read the picture with detsdk.load_image first.")
-    planes = np.atleast_3d(image)
-    return np.array(planes[..., :3] if planes.shape[2] >= 3 else planes[..., :1].repeat(3, 2), order="C")
 
 
 def _class_colour(class_id: int) -> Colour:
@@ -58,13 +61,19 @@ def _draw_points(picture: Array, points: Floats, radius: float) -> None:
             cv2.circle(picture, centre, round(radius * scale), colour, -1, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
-def _draw_label(picture: Array, text: str, corner: tuple[int, int], colour: Colour, unit: float) -> None:
-    text = text.encode(errors="replace").decode()  # OpenCV crashes on lone surrogates
-    scale, weight, margin = 0.45 * unit, max(1, round(unit * 0.8)), round(3 * unit)
-    (text_width, text_height), _ = cv2.getTextSize(text, _FONT, scale, weight)
-    width, height = text_width + 2 * margin, text_height + 2 * margin
+def _label(name: str, class_id: int, score: float, unit: float) -> Array:
+    """The ink of a name and a score. The class id stands in for a name that no font can show."""
+    with importing("pillow"):
+        from detsdk.media import fonts
+    name, size, margin = name[:_LONGEST_NAME], round(13 * unit), round(3 * unit)
+    words = (name if fonts.can_draw(name) else str(class_id), f" {score:.2f}")
+    return np.pad(np.hstack([fonts.render(word, size) for word in words]), ((0, 0), (margin, margin)))
+
+
+def _draw_label(picture: Array, ink: Array, corner: tuple[int, int], colour: Colour) -> None:
+    height, width = ink.shape
     left = max(0, min(corner[0], picture.shape[1] - width))
-    top = corner[1] - height if corner[1] >= height else corner[1]
-    cv2.rectangle(picture, (left, top), (left + width, top + height), colour, -1)
-    origin = (left + margin, top + height - margin - weight)
-    cv2.putText(picture, text, origin, _FONT, scale, (20, 20, 20), weight, cv2.LINE_AA)
+    top = max(0, corner[1] - height if corner[1] >= height else corner[1])
+    place = picture[top : top + height, left : left + width]
+    cover = ink[: place.shape[0], : place.shape[1], None] / np.float32(255)
+    place[:] = np.rint(cover * _TEXT_GREY + (1 - cover) * np.array(colour, np.float32))

@@ -2,85 +2,129 @@
 
 import io
 import os
-import re
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import cv2
-import imagesize
 import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
 from detsdk.files import PathLike
+from detsdk.media.folders import is_hidden, is_image, walk_files
+from detsdk.media.libraries import importing
+from detsdk.media.page import Page, check_size, split_alpha
 from detsdk.outputs import write_bytes
 
-ImageLike: TypeAlias = Array | PathLike | bytes | Any
-"""An array, a path, encoded bytes or a Pillow image."""
+if TYPE_CHECKING:
+    from detsdk.media.image_reader import ImageFile
 
-MAX_PIXELS = 250_000_000
-IMAGE_SUFFIXES = frozenset(
-    {".heic", ".heif"}  # OpenCV cannot decode these, but a folder of them must say so
-    | {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif", ".jp2"}
-    | {".pbm", ".pgm", ".ppm"}
-)
-_HEADER_BYTES = 4096
+ImageLike: TypeAlias = Array | PathLike | bytes | IO[bytes] | Any
+"""An array, a path, encoded bytes, a binary file object or a Pillow image."""
 
 
 def load_image(image: ImageLike) -> Array:
-    """An (H, W, 3) uint8 BGR array. One that is already in that form is returned as it is."""
+    """An upright (H, W, 3) uint8 BGR array. One that is already in that form is returned as it is.
+
+    `image` is a uint8 BGR, BGRA or grey array, a Pillow image, a path, encoded bytes or a binary file object.
+    A file of several pages gives its main one, and a file's wholly transparent pixels are black.
+    """
     if isinstance(image, np.ndarray):
-        return _from_array(image)
-    if isinstance(image, str | os.PathLike):
-        try:
-            with Path(image).open("rb") as stream:
-                return _from_encoded(stream, os.fspath(image))
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            raise ImageError(
-                f"Cannot read {os.fspath(image)}: {reason}. Give the path of an image."
-            ) from error
-    if isinstance(image, bytes | bytearray | memoryview):
-        return decode_image(bytes(image), "The data")
+        _check_array(image)
+        if image.shape[2:] == (3,):
+            return image
+        return cv2.cvtColor(image, cv2.COLOR_BGRA2BGR if image.shape[2:] == (4,) else cv2.COLOR_GRAY2BGR)
     pillow = sys.modules.get("PIL.Image")
     if pillow is not None and isinstance(image, pillow.Image):
-        return _from_pillow(image)
-    hint = " cv2.imread returns None when it fails: pass the path instead." if image is None else ""
-    given = "None" if image is None else type(image).__name__
-    raise ImageError(f"An image must be a uint8 array, a Pillow image, a path or bytes, not {given}.{hint}")
+        from detsdk.media.image_reader import from_pillow
+
+        return from_pillow(image).image
+    with open_image(image) as file:
+        return file.page().image
 
 
-def decode_image(data: bytes, name: str) -> Array:
-    """Like `load_image` for encoded bytes, with the name that an error should use."""
-    return _from_encoded(io.BytesIO(data), name)
+def copy_to_paint_on(image: ImageLike) -> Array:
+    """Like `load_image`, but always a new array, and one that shows nothing that alpha was hiding."""
+    if not isinstance(image, np.ndarray):
+        return load_image(image)
+    _check_array(image)
+    return np.array(split_alpha(image)[0], order="C")
+
+
+@contextmanager
+def open_image(source: ImageLike, name: str | None = None) -> Iterator["ImageFile"]:
+    """Open a path, encoded bytes or a file object, without decoding it yet. Errors call it `name`."""
+    with ExitStack() as opened:
+        stream: IO[bytes]
+        if isinstance(source, str | os.PathLike):
+            name = name or os.fspath(source)
+            with _reading(name):
+                stream = opened.enter_context(Path(source).open("rb"))
+                stream = stream if stream.seekable() else io.BytesIO(stream.read())
+        elif isinstance(source, bytes | bytearray | memoryview):
+            stream = io.BytesIO(bytes(source))
+        elif is_file_object(source):
+            name = name or name_of(source)
+            stream = io.BytesIO(contents_of(source))
+        else:
+            hint = " cv2.imread returns None when it fails: pass the path instead." if source is None else ""
+            raise ImageError(
+                "An image must be a uint8 array, a Pillow image, a path, bytes or a file object, "
+                f"not {'None' if source is None else type(source).__name__}.{hint}"
+            )
+        with importing("pillow"):
+            from detsdk.media.image_reader import ImageFile
+        yield ImageFile(stream, name or "The data")
+
+
+def is_encoded(source: object) -> bool:
+    """Whether it is for `open_image`."""
+    return isinstance(source, str | os.PathLike | bytes | bytearray | memoryview) or is_file_object(source)
+
+
+def is_file_object(source: object) -> bool:
+    return callable(getattr(source, "read", None))
+
+
+def name_of(source: ImageLike) -> str:
+    """What an error should call a path or a file object."""
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+    return os.fspath(name) if isinstance(name, str | os.PathLike) else "The file object"
+
+
+def contents_of(source: ImageLike) -> bytes:
+    """All of a path or a file object. The latter is rewound if it can be, so `draw` can follow `detect`."""
+    with _reading(name_of(source)):
+        if isinstance(source, str | os.PathLike):
+            return Path(source).read_bytes()
+        file: Any = source
+        if not isinstance(file.read(0), bytes):
+            raise ImageError(f'{name_of(file)} is open as text. Open it with "rb".')
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        return file.read()
 
 
 def save_image(path: PathLike, image: Array) -> None:
-    """Write in the format that the suffix names."""
-    path = Path(path)
-    try:
-        written, data = cv2.imencode(path.suffix.lower(), image)
-    except cv2.error:
-        written = False
-    if not written:
-        raise ImageError(f"Cannot encode {path.name}. Use a suffix such as .jpg or .png.")
-    write_bytes(path, data.tobytes())
+    """Write a uint8 BGR, BGRA or grey array to `path`, in the format that its suffix names.
+
+    Whatever lies under wholly transparent pixels is left out. The file appears whole or not at all.
+    """
+    with importing("pillow"):
+        from detsdk.media.image_writer import encode_new
+    if not isinstance(image, np.ndarray):
+        raise ImageError(f"save_image takes an array, not {type(image).__name__}. Call load_image first.")
+    _check_array(image)
+    page = Page(*split_alpha(image), mode="RGB" if image.shape[2:] in ((3,), (4,)) else "L")
+    write_bytes(Path(path), encode_new([page], Path(path)))
 
 
 def walk_images(folder: Path) -> Iterator[Path]:
-    """The images below `folder` in name order. Hidden files, such as macOS's `._` twins, are left out."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # links can form a loop
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            if not name.startswith(".") and Path(name).suffix.lower() in IMAGE_SUFFIXES:
-                yield Path(parent, name)
+    """The images below `folder` in name order, without hidden files."""
+    return (path for path in walk_files(folder) if is_image(path) and not is_hidden(path))
 
 
 def list_images(folder: PathLike) -> list[Path]:
@@ -91,71 +135,20 @@ def list_images(folder: PathLike) -> list[Path]:
     return found
 
 
-def _check_size(width: int, height: int, subject: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise ImageError(
-            f"{subject} is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels. "
-            "Shrink or split it."
-        )
-    if width * height == 0:
-        raise ImageError(f"{subject} is empty ({width}x{height}). Check the crop that made it.")
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise ImageError(f"Cannot read {name}: {reason}. Give an image file that can be read.") from error
 
 
-def _from_array(image: Array) -> Array:
+def _check_array(image: Array) -> None:
     if image.dtype != np.uint8:
         raise ImageError(f"The image's dtype is {image.dtype}. Convert it to uint8, from 0 to 255.")
     if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)):
         raise ImageError(
             f"The image's shape is {image.shape}. Give (height, width) or (height, width, 1, 3 or 4 channels)."
         )
-    _check_size(image.shape[1], image.shape[0], "The image")
-    if image.shape[2:] == (3,):
-        return image
-    return cv2.cvtColor(image, cv2.COLOR_BGRA2BGR if image.shape[2:] == (4,) else cv2.COLOR_GRAY2BGR)
-
-
-def _from_encoded(stream: io.BufferedIOBase, subject: str) -> Array:
-    header = stream.read(_HEADER_BYTES)
-    if not header:
-        raise ImageError(f"{subject} is empty. Copy the image again.")
-    stream.seek(0)
-    width, height = imagesize.get(stream)
-    if width < 0 or height < 0:
-        raise ImageError(f"{subject} is not an image, or its header is damaged. Use JPEG, PNG, WebP or TIFF.")
-    _check_size(width, height, subject)
-    stream.seek(0)
-    try:
-        # Unlike imread, imdecode refuses a JPEG that was cut short.
-        image = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
-        image = None
-    if image is None:
-        raise ImageError(
-            f"{subject} cannot be decoded: it is truncated, damaged or of a format that OpenCV lacks. "
-            "Copy it again, or save it as JPEG or PNG."
-        )
-    return _turn_avif_upright(image, header) if header[4:8] == b"ftyp" else image
-
-
-def _turn_avif_upright(image: Array, header: bytes) -> Array:
-    """OpenCV applies EXIF rotation but not AVIF's own: quarter turns anticlockwise, then a mirror."""
-    if turn := re.search(rb"\0\0\0\x09irot(.)", header, re.DOTALL):
-        image = np.rot90(image, turn[1][0] & 3)
-    if mirror := re.search(rb"\0\0\0\x09imir(.)", header, re.DOTALL):
-        image = np.flip(image, mirror[1][0] & 1)
-    return np.ascontiguousarray(image)
-
-
-def _from_pillow(image: Any) -> Array:
-    from PIL import ImageOps
-
-    _check_size(image.width, image.height, "The image")
-    if image.mode in ("I", "F"):
-        raise ImageError(f"The Pillow image's mode is {image.mode}, which has no known white. Use RGB or L.")
-    try:
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):  # Pillow would clip these; OpenCV keeps the top byte
-            return _from_array((np.asarray(upright) >> 8).astype(np.uint8))
-        return cv2.cvtColor(np.asarray(upright.convert("RGB")), cv2.COLOR_RGB2BGR)
-    except (OSError, ValueError) as error:
-        raise ImageError(f"The Pillow image cannot be decoded: {error}. Open a whole file.") from error
+    check_size(image.shape[1], image.shape[0], "The image")

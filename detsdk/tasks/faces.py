@@ -8,7 +8,7 @@ import numpy as np
 from detsdk.arrays import Array, Floats, Size
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
-from detsdk.media.image import ImageLike, load_image
+from detsdk.media.image import ImageLike, copy_to_paint_on, load_image
 
 ARCFACE_SIDE = 112
 ARCFACE_TEMPLATE = np.array(
@@ -24,7 +24,8 @@ _BLUR_CELLS = 4
 def align_faces(image: ImageLike, found: Detections, size: int | Size = ARCFACE_SIDE) -> Array:
     """An (N, height, width, 3) BGR array of faces, each turned and scaled onto the ArcFace template.
 
-    What lies outside the image is black. A narrower size, such as (96, 112), trims both sides.
+    `found` is what a face model found in `image`. `size` is a crop's side, or its width and height: a narrower
+    one, such as (96, 112), trims both sides. What lies outside the image is black.
     """
     if found.landmarks is None or found.landmarks.shape[1] != len(ARCFACE_TEMPLATE):
         raise OptionError("Aligning needs five landmarks. Use a face model, such as face-starter.")
@@ -40,15 +41,24 @@ def align_faces(image: ImageLike, found: Detections, size: int | Size = ARCFACE_
 
 
 def blur_faces(image: ImageLike, found: Detections) -> Array:
-    """A BGR copy in which each box, with a margin, is replaced by a smooth blend of 4x4 average colours.
+    """A BGR copy of `image` in which each box of `found`, with a margin, is a blend of 4x4 average colours.
 
-    Unlike a Gaussian blur, that cannot be undone. A face that was not detected stays visible.
+    Unlike a Gaussian blur, that cannot be undone. A face that was not detected stays visible, so prefer
+    `anonymise_image`, which also searches harder.
     """
-    picture = load_image(image).copy()
-    for box in found.xyxy:
-        margin = (box[2:] - box[:2]) * _BLUR_MARGIN
-        left, top = np.maximum(np.floor(box[:2] - margin), 0).astype(int)
-        right, bottom = np.ceil(box[2:] + margin).astype(int)
+    return blur_boxes(image, found.xyxy)
+
+
+def blurred_regions(boxes: Floats) -> Array:
+    """Each box with its margin, in whole pixels. It may reach past the right and bottom edges."""
+    margin = (boxes[:, 2:] - boxes[:, :2]) * _BLUR_MARGIN
+    regions = np.hstack([np.floor(boxes[:, :2] - margin), np.ceil(boxes[:, 2:] + margin)])
+    return np.maximum(regions, 0).astype(int)
+
+
+def blur_boxes(image: ImageLike, boxes: Floats) -> Array:
+    picture = copy_to_paint_on(image)
+    for left, top, right, bottom in blurred_regions(boxes).tolist():
         region = picture[top:bottom, left:right]
         if region.size:
             cells = tuple(max(1, min(_BLUR_CELLS, side // 8)) for side in region.shape[1::-1])

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from detsdk.detector import Detector
 from detsdk.errors import OptionError, OutputError
@@ -20,6 +20,7 @@ from detsdk.outputs import exclusive, located, replacing
 from detsdk.tasks.coco_classes import category_ids
 from detsdk.tasks.fingerprint import fingerprint, format_1_fingerprint
 from detsdk.tasks.journal import Journal, digest_of
+from detsdk.tasks.tiling import TiledOptions, check_option_names
 
 FORMATS = ("jsonl", "coco", "yolo")
 
@@ -27,8 +28,8 @@ FORMATS = ("jsonl", "coco", "yolo")
 class ResultFile:
     """Use it in a `with` block: skip what `is_done`, and `write` the `to_dict()` of the rest.
 
-    `options` are the detection options, which a resumed job must share. Names in COCO and YOLO output
-    are relative to `root`.
+    `format` is one of `FORMATS`. Without `resume`, an existing `path` is an error. `options` are those of
+    `detect`, and `tile`, which a resumed job must share. Names in COCO and YOLO output are relative to `root`.
     """
 
     def __init__(
@@ -39,10 +40,11 @@ class ResultFile:
         *,
         resume: bool = False,
         root: PathLike | None = None,
-        **options: Any,
+        **options: Unpack[TiledOptions],
     ) -> None:
         if format not in FORMATS:
             raise OptionError(f"There is no format {format!r}. Choose one of: {', '.join(FORMATS)}.")
+        check_option_names(options)
         self._path, self._format, self._root = Path(path).absolute(), format, root
         self._names, self._incomplete = detector.spec.names, False
         lines = self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")
@@ -55,13 +57,16 @@ class ResultFile:
                 raise OutputError(
                     f"{self._path} exists, so it is finished or not this job's. Choose another name."
                 )
+            self.resumed = lines.exists()
+            """Whether an earlier run began this file."""
             marks = (fingerprint, format_1_fingerprint) if lines.exists() else (fingerprint,)
-            self._journal = Journal(lines, [mark(detector, options) for mark in marks])
+            self._journal = Journal(lines, [mark(detector, dict(options)) for mark in marks])
             self._lock = opening.pop_all()
 
     def is_done(self, source: PathLike, frame: int | None = None) -> bool:
-        """Whether an earlier run recorded this image, or this frame of a video."""
-        return self._journal.is_done(Path(source), frame)
+        """Whether an earlier run recorded this image, or this frame of a video or page of a file."""
+        # A line without a number is about the first page, which is all that is read unless pages are asked for.
+        return any(self._journal.is_done(Path(source), each) for each in ([frame] if frame else [None, 0]))
 
     def check_names(self, sources: Iterable[PathLike]) -> None:
         """Fail now, not when the job ends, if two sources would get one name in COCO or YOLO output."""

@@ -1,89 +1,179 @@
-"""`detect_tiled`: small objects in large images."""
+"""`detect_tiled`: small objects in large images. Also the options that every task shares."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from detsdk.arrays import Size
+from detsdk.arrays import Array, Floats, Size
 from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.errors import OptionError
 from detsdk.media.image import ImageLike, load_image
-from detsdk.pipeline.nms import suppress
+from detsdk.pipeline.nms import box_area, box_intersection, suppress
 from detsdk.pipeline.select import Selection
 
 _SMALLEST_TILE = 64
-_MOST_OVERLAP = 0.75
+_USUAL_OVERLAP, _MOST_OVERLAP = 0.2, 0.75
 _GROWTH = 4  # an object too large for the overlap is still large enough in a tile four times the size
 _EDGE_SHARE = 0.005
+_PLAIN_SIDE = 128  # on the model's canvas, an object this large needs no closer look
+_CUT_SHARE, _INSIDE_SHARE, _PART_SHARE = 0.95, 0.8, 0.1
+
+Detect: TypeAlias = Callable[[ImageLike], Detections]
 
 
-def detect_function(
-    detector: Detector, tile: int | None = None, **options: Any
-) -> Callable[[Any], Detections]:
+class DetectOptions(TypedDict, total=False):
+    """The options of `Detector.detect`, which describes them."""
+
+    confidence: float
+    iou: float
+    max_detections: int
+    classes: int | str | Iterable[int | str] | None
+    agnostic: bool
+    multi_label: bool
+
+
+class TiledOptions(DetectOptions, total=False):
+    """With `tile`, a side in pixels, the task uses `detect_tiled` in place of `detect`."""
+
+    tile: int | None
+
+
+@dataclass(frozen=True)
+class _Window:
+    xyxy: tuple[int, int, int, int]
+    smallest: float
+    """The least long side to take from it. A finer tile holds smaller objects whole, and sees them better."""
+    largest: float
+    """The greatest. A coarser one sees larger objects well enough, and with their surroundings."""
+
+
+def check_option_names(
+    options: Mapping[str, Any], known: Iterable[str] = TiledOptions.__annotations__
+) -> None:
+    if unknown := options.keys() - set(known):
+        raise OptionError(f"There is no option {min(unknown)!r}. Choose among: {', '.join(known)}.")
+
+
+def detect_function(detector: Detector, options: TiledOptions) -> Detect:
     """`detect`, or `detect_tiled` if `tile` is given, with options that have been checked."""
-    known = asdict(Selection())
-    if unknown := options.keys() - known.keys():
-        raise OptionError(f"There is no option {min(unknown)!r}. Choose among: {', '.join(known)}, tile.")
-    selection = Selection(**options)
-    selection.class_ids(detector.spec.names)
-    if tile is None:
-        return partial(detector.detect, **asdict(selection))
-    return partial(detect_tiled, detector, tile=tile, **asdict(selection))
+    check_option_names(options)
+    selection = _checked(detector, {name: value for name, value in options.items() if name != "tile"})
+    if (tile := options.get("tile")) is None:
+        return partial(detector.detect, **selection)
+    _check_tiles(tile, _USUAL_OVERLAP)
+    return partial(detect_tiled, detector, tile=tile, **selection)
 
 
 def detect_tiled(
-    detector: Detector, image: ImageLike, tile: int | None = None, overlap: float = 0.2, **options: Any
+    detector: Detector,
+    image: ImageLike,
+    tile: int | None = None,
+    overlap: float = _USUAL_OVERLAP,
+    **options: Unpack[DetectOptions],
 ) -> Detections:
-    """Detect on overlapping tiles, on ever larger ones and on the whole image, and merge the results.
+    """Detect on overlapping tiles of `image`, on ever larger ones and on the whole, and merge the results.
 
     `tile` is a side in image pixels: by default the model's, so that nothing is shrunk, and a smaller one
-    enlarges. A box that touches a cut is dropped, because another tile holds that object whole.
-    `options` are those of `detect`.
+    enlarges. Neighbours share at least `overlap` of it. `options` are those of `detect`.
     """
-    if tile is None:
-        tile = detector.size if isinstance(detector.size, int) else max(detector.size)
-    if not isinstance(tile, Integral) or tile < _SMALLEST_TILE or not 0 < overlap <= _MOST_OVERLAP:
+    tile = model_side(detector) if tile is None else tile
+    _check_tiles(tile, overlap)
+    selection, pixels = _checked(detector, options), load_image(image)
+    windows = list(_windows((pixels.shape[1], pixels.shape[0]), int(tile), overlap, model_side(detector)))
+    parts = [_detect_in(window, pixels, partial(detector.detect, **selection)) for window in windows]
+    merged = _joined(parts)
+    groups = np.zeros_like(merged.class_id) if selection["agnostic"] else merged.class_id
+    origins = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    whole = np.ones(len(merged), bool)
+    for number, window in enumerate(windows[:-1]):
+        rows = np.flatnonzero(origins == number)
+        whole[rows] = ~_are_fragments(rows, window, merged.xyxy, merged.confidence, groups)
+    merged, groups = merged[whole], groups[whole]
+    return merged[
+        suppress(merged.xyxy, merged.confidence, groups, selection["iou"], selection["max_detections"])
+    ]
+
+
+def model_side(detector: Detector) -> int:
+    return detector.size if isinstance(detector.size, int) else max(detector.size)
+
+
+def _checked(detector: Detector, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Every option of `detect`, with its default if it was not given."""
+    check_option_names(options, DetectOptions.__annotations__)
+    selection = Selection(**options)
+    selection.class_ids(detector.spec.names)
+    return {name: getattr(selection, name) for name in DetectOptions.__annotations__}
+
+
+def _check_tiles(tile: Any, overlap: Any) -> None:
+    are_numbers = isinstance(tile, Integral) and isinstance(overlap, Real)
+    if not (are_numbers and tile >= _SMALLEST_TILE and 0 < overlap <= _MOST_OVERLAP):
         raise OptionError(
             f"tile must be {_SMALLEST_TILE} pixels or more and overlap above 0 and up to {_MOST_OVERLAP}, "
             f"not {tile!r} and {overlap!r}."
         )
-    selection, pixels = Selection(**options), load_image(image)
-    height, width = pixels.shape[:2]
-    parts = []
-    for (left, top, right, bottom), smallest in _windows((width, height), int(tile), overlap):
-        found = detector.detect(pixels[top:bottom, left:right], **asdict(selection))
-        corner = np.array([left, top], np.float32)
-        boxes = found.xyxy + np.tile(corner, 2)
-        landmarks = None if found.landmarks is None else found.landmarks + corner
-        is_cut = np.array([left > 0, top > 0, right < width, bottom < height])
-        touches = np.abs(boxes - (left, top, right, bottom)) < _EDGE_SHARE * max(right - left, bottom - top)
-        wanted = ~(touches & is_cut).any(axis=1) & ((boxes[:, 2:] - boxes[:, :2]).max(axis=1) >= smallest)
-        parts.append(replace(found, xyxy=boxes, landmarks=landmarks)[wanted])
 
-    columns = ("xyxy", "confidence", "class_id", *(["landmarks"] if detector.spec.landmarks else []))
-    merged = replace(
-        parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+
+def _detect_in(window: _Window, pixels: Array, detect: Detect) -> Detections:
+    """In the image's pixels. A box that touches a cut is dropped, because another tile holds that object whole."""
+    left, top, right, bottom = window.xyxy
+    found = detect(pixels[top:bottom, left:right])
+    corner = np.array([left, top], np.float32)
+    boxes = found.xyxy + np.tile(corner, 2)
+    landmarks = None if found.landmarks is None else found.landmarks + corner
+    is_cut = np.array([left > 0, top > 0, right < pixels.shape[1], bottom < pixels.shape[0]])
+    touches = np.abs(boxes - window.xyxy) < _EDGE_SHARE * max(right - left, bottom - top)
+    sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    wanted = ~(touches & is_cut).any(axis=1) & (sides >= window.smallest) & (sides < window.largest)
+    return replace(found, xyxy=boxes, landmarks=landmarks)[wanted]
+
+
+def _joined(parts: list[Detections]) -> Detections:
+    arrays = [each.name for each in fields(parts[0]) if isinstance(getattr(parts[0], each.name), np.ndarray)]
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays
+    }
+    return replace(parts[0], **joined)
+
+
+def _are_fragments(rows: Array, window: _Window, boxes: Floats, scores: Floats, groups: Array) -> Array:
+    """Which of a window's `rows` are only the part that it saw of an object that was found whole elsewhere.
+
+    Such a box lies inside the whole one, and is a fair share of what the window holds of it. A small object
+    in front of a large one is not, and a doubtful large box is not allowed to remove a sure small one.
+    """
+    seen = box_intersection(boxes, np.array([window.xyxy], np.float32))[:, 0]
+    cut = np.flatnonzero((seen > 0) & (seen < _CUT_SHARE * box_area(boxes)))
+    areas = box_area(boxes[rows])[:, None]
+    is_part = (box_intersection(boxes[rows], boxes[cut]) > _INSIDE_SHARE * areas) & (
+        areas > _PART_SHARE * seen[cut]
     )
-    groups = None if selection.agnostic else merged.class_id
-    return merged[suppress(merged.xyxy, merged.confidence, groups, selection.iou, selection.max_detections)]
+    return (is_part & (groups[rows, None] == groups[cut]) & (scores[cut] > scores[rows, None] / 2)).any(
+        axis=1
+    )
 
 
-def _windows(size: Size, tile: int, overlap: float) -> Iterator[tuple[tuple[int, int, int, int], float]]:
-    """Each with the least box to take from it: a finer tile holds smaller objects whole, and sees them better."""
+def _windows(size: Size, tile: int, overlap: float, canvas: int) -> Iterator[_Window]:
+    """From the finest tiles to the whole image. `canvas` is the long side at which the model sees each."""
     smallest = 0.0
     while tile < max(size):
+        held_whole, coarser = tile * (overlap - 2 * _EDGE_SHARE), min(tile * _GROWTH, max(size))
+        # The two ranges overlap, since two looks at one object never give quite the same size.
+        largest = max(_PLAIN_SIDE * coarser / canvas, 1.5 * held_whole)
         for top in _starts(size[1], tile, overlap):
             for left in _starts(size[0], tile, overlap):
-                yield (left, top, min(left + tile, size[0]), min(top + tile, size[1])), smallest
-        smallest = tile * (overlap - 2 * _EDGE_SHARE)
-        tile *= _GROWTH
-    yield (0, 0, *size), smallest
+                yield _Window(
+                    (left, top, min(left + tile, size[0]), min(top + tile, size[1])), smallest, largest
+                )
+        smallest, tile = held_whole, coarser
+    yield _Window((0, 0, *size), smallest, math.inf)
 
 
 def _starts(side: int, tile: int, overlap: float) -> list[int]:

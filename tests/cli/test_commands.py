@@ -82,10 +82,11 @@ def test_a_second_run_does_not_detect_on_its_own_pictures(photos):
 def test_a_video_is_blurred_and_plays(clip, tmp_path):
     done = run("detect", "face-starter", clip, "--save", tmp_path, "--blur", "--json", *QUICK)
     assert [json.loads(line)["frame"] for line in done.stdout.splitlines()] == list(range(40))
-    assert frames_in(tmp_path / clip.name) == 40
+    assert frames_in(tmp_path / "clip.avi.mp4") == 40
     left, top, right, bottom = map(int, json.loads(done.stdout.splitlines()[0])["xyxy"][0])
     faces = [
-        cv2.VideoCapture(str(path)).read()[1][top:bottom, left:right] for path in (clip, tmp_path / clip.name)
+        cv2.VideoCapture(str(path)).read()[1][top:bottom, left:right]
+        for path in (clip, tmp_path / "clip.avi.mp4")
     ]
     sharp, blurred = (cv2.Laplacian(face, cv2.CV_32F).std() for face in faces)
     assert blurred < sharp / 4

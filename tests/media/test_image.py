@@ -1,14 +1,19 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
+from contextlib import suppress
 
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
-from detsdk import load_image
+from detsdk import detect_many, load_image, save_image
 from detsdk.errors import ImageError
+from detsdk.media.image import open_image
 from tests.matching import assert_same
 
 
@@ -66,7 +71,13 @@ def test_a_sliver_has_no_faces(face_detector, shape):
 
 def png_header(width, height):
     chunk = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + struct.pack(">I", 13) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + struct.pack(">I", 13)
+        + chunk
+        + struct.pack(">I", zlib.crc32(chunk))
+        + b"\0\0\0\0IDAT"
+    )
 
 
 NOISE = encoded(Image.effect_noise((200, 200), 60), "JPEG")
@@ -93,3 +104,104 @@ NOISE = encoded(Image.effect_noise((200, 200), 60), "JPEG")
 def test_bad_input_names_its_cause(face_detector, image, cause):
     with pytest.raises(ImageError, match=cause):
         face_detector.detect(image)
+
+
+def test_a_jpeg_has_the_pixels_that_opencv_and_pillow_give(astronaut):
+    data = encoded(Image.fromarray(astronaut[..., ::-1]), "JPEG")
+    assert (load_image(data) == cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)).all()
+    assert (load_image(data) == load_image(Image.open(io.BytesIO(data)))).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_sensor_s_bits_in_a_16_bit_file_fill_the_range(astronaut, suffix, bits, grey):
+    picture = astronaut[::4, ::4, 1:2] if grey else astronaut[::4, ::4]
+    data = cv2.imencode(suffix, picture.astype(np.uint16) << (bits - 8))[1].tobytes()
+    assert (load_image(data) == picture).all()
+
+
+def test_each_page_of_a_deep_tiff_is_read_and_turned(astronaut, tmp_path):
+    stored = astronaut[:40, :60]
+    for page in (stored // 2, stored):
+        turned = [(0x0112, "H", 1, 6, False)]
+        tifffile.imwrite(
+            tmp_path / "a.tif", page[..., ::-1].astype(np.uint16) << 8, append=True, extratags=turned
+        )
+    with open_image(tmp_path / "a.tif") as file:
+        assert (file.page(1).image == np.rot90(stored, -1)).all()
+
+
+def test_an_avif_with_a_large_profile_keeps_its_rotation(astronaut):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(Image.fromarray(astronaut[:40, :100]), "AVIF", exif=exif, icc_profile=bytes(9000))
+    assert load_image(data).shape == (100, 40, 3)
+
+
+def test_broken_exif_does_not_cost_the_picture(astronaut):
+    data = encoded(Image.fromarray(astronaut[:40, :100]), "JPEG", exif=b"Exif\0\0not TIFF at all")
+    assert load_image(data).shape == (40, 100, 3)
+
+
+def test_a_file_object_serves_for_detect_and_then_draw(face_detector, astronaut, tmp_path):
+    save_image(tmp_path / "a.png", astronaut)
+    expected = face_detector.detect(astronaut)
+    with (tmp_path / "a.png").open("rb") as file:
+        assert_same(face_detector.detect(file), expected, pixels=1e-3)
+        for image in (file, tmp_path / "a.png", (tmp_path / "a.png").read_bytes(), Image.open(file.name)):
+            assert (expected.draw(image) == expected.draw(astronaut)).all()
+        for workers in (1, 2):
+            (result,) = detect_many(face_detector, file, workers=workers)
+            assert result.source is file and len(result.detections) == len(expected)
+    with pytest.raises(ImageError, match="closed"):
+        load_image(file)
+    with (tmp_path / "a.png").open() as text, pytest.raises(ImageError, match='"rb"'):
+        load_image(text)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "GIF"])
+def test_pillow_s_own_size_limit_neither_applies_nor_changes(astronaut, monkeypatch, form):
+    data = encoded(Image.fromarray(astronaut), form)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert load_image(data).shape == astronaut.shape and Image.MAX_IMAGE_PIXELS == 1000
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "GIF", "WEBP", "AVIF", "BMP", "JPEG2000"])
+def test_damage_gives_a_picture_or_an_image_error(astronaut, form):
+    data, random = encoded(Image.fromarray(astronaut[:32, :32]), form), np.random.default_rng(0)
+    with pytest.raises(ImageError):
+        load_image(data[: len(data) // 2])
+    for _ in range(40):
+        damaged = np.frombuffer(data, np.uint8).copy()
+        damaged[random.integers(0, min(len(data), 300), 2)] = random.integers(0, 256, 2)
+        with suppress(ImageError):
+            assert load_image(damaged.tobytes()).ndim == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "faces"), [("10-bit.png", 1), ("grey.pgm", 1), ("rotated.avif", 1), ("phone.HEIC", 2)]
+)
+def test_real_files_show_their_faces(corpus, face_detector, name, faces):
+    assert len(face_detector.detect(corpus / "inputs" / name)) == faces
+    assert "HEIF" not in Image.OPEN
+
+
+def test_arrays_need_neither_pillow_nor_pyav(clip):
+    script = """
+import sys
+sys.modules.update(PIL=None, av=None, pi_heif=None)
+import numpy, detsdk
+detsdk.anonymise_image(detsdk.Detector.pretrained("face-starter"), numpy.zeros((64, 64, 3), numpy.uint8))
+for read in (detsdk.load_image, detsdk.VideoSource):
+    try:
+        read(sys.argv[1])
+    except detsdk.DetsdkError as error:
+        print(str(error).split()[-1])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, clip], text=True).split() == [
+        "pillow",
+        "av",
+    ]

@@ -1,8 +1,11 @@
+import inspect
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
 
-from detsdk import detect_tiled
+from detsdk import Detections, DetectOptions, Detector, detect_tiled
 from detsdk.errors import OptionError
 from tests.matching import assert_same
 
@@ -30,3 +33,47 @@ def test_an_image_within_one_tile_is_detected_as_usual(face_detector, astronaut)
 def test_tiles_that_would_never_end_are_refused(face_detector, astronaut, options):
     with pytest.raises(OptionError, match="tile must be"):
         detect_tiled(face_detector, astronaut, **options)
+
+
+@pytest.mark.parametrize("options", [{"confidnce": 0.5}, {"overlap": "wide"}])
+def test_a_mistyped_option_is_an_option_error(face_detector, astronaut, options):
+    with pytest.raises(OptionError):
+        detect_tiled(face_detector, astronaut, **options)
+
+
+def test_the_shared_options_are_those_of_detect(face_detector):
+    assert list(DetectOptions.__annotations__) == list(inspect.signature(face_detector.detect).parameters)[1:]
+
+
+class PatchDetector:
+    """Finds a grey and a white patch. Like a real model, it boxes a cut object short of the cut."""
+
+    size, spec = 640, SimpleNamespace(names=("patch",))
+
+    def detect(self, image, **options):
+        boxes = []
+        for level in (100, 200):
+            x, y, width, height = cv2.boundingRect(np.uint8(image[..., 0] >= level))
+            is_cut = x == 0 or x + width == image.shape[1]
+            boxes += [(x + 8 * is_cut, y, x + width - 8 * is_cut, y + height)] * (width > 16)
+        return Detections(
+            np.float32(boxes).reshape(-1, 4),
+            np.full(len(boxes), 0.8, np.float32),
+            np.zeros(len(boxes), int),
+            None,
+            ("patch",),
+        )
+
+
+def test_a_part_of_a_large_object_goes_but_a_small_object_before_it_stays():
+    picture = np.zeros((600, 2400, 3), np.uint8)
+    picture[100:400, 500:900] = 100
+    picture[200:230, 700:730] = 200
+    found = detect_tiled(PatchDetector(), picture)
+    assert sorted(found.xyxy.tolist()) == [[500, 100, 900, 400], [700, 200, 730, 230]]
+
+
+@pytest.mark.parametrize("model", ["face-starter", "yolov5n-0.5.pt", "yolov5n.pt"])
+def test_two_large_people_are_two_with_tiles(corpus, model):
+    detector = Detector.load(model if model == "face-starter" else corpus / "models/checkpoints" / model)
+    assert len(detect_tiled(detector, corpus / "inputs/large-objects.jpg", classes=0)) == 2

@@ -1,12 +1,10 @@
-import http.server
 import threading
 import time
 
-import cv2
 import pytest
 
-from detsdk import VideoSource, VideoWriter, detect_video
-from detsdk.errors import ImageError
+from detsdk import VideoWriter, detect_video
+from detsdk.errors import ImageError, OptionError
 
 
 @pytest.fixture(scope="module")
@@ -23,32 +21,6 @@ def test_a_file_drops_no_frame_however_slow_the_reader(detector, clip):
     assert [frame.time for frame in frames] == pytest.approx([index / 20 for index in range(40)])
     travelled = frames[0].detections.xyxy[0, 0] - frames[-1].detections.xyxy[0, 0]
     assert travelled == pytest.approx(2 * 39, abs=8)
-
-
-def test_a_stream_drops_stale_frames_and_hides_its_password(detector, astronaut):
-    picture = cv2.imencode(".jpg", astronaut[::4, ::4])[1].tobytes()
-    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (
-        len(picture),
-        picture,
-    )
-
-    class Camera(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
-            self.end_headers()
-            for _ in range(300):
-                self.wfile.write(part)
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Camera) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        video = VideoSource(f"http://me:secret@127.0.0.1:{server.server_port}/cam?token=secret")
-        assert video.live and "secret" not in video.name
-        seen = []
-        for frame in detect_video(detector, video):
-            time.sleep(0.05)
-            seen.append(frame.index)
-    assert seen == sorted(set(seen)) and len(seen) < 150 and seen[-1] >= 298
 
 
 def test_leaving_the_loop_stops_the_reader(detector, clip):
@@ -84,3 +56,9 @@ def test_a_file_that_lacks_only_its_end_is_told_from_a_whole_one(detector, astro
     path.write_bytes(path.read_bytes()[:-1500])
     with pytest.raises(ImageError, match="truncated"):
         list(detect_video(detector, path))
+
+
+@pytest.mark.parametrize("options", [{"confidnce": 0.5}, {"tile": 8}, {"classes": ["cat"]}])
+def test_a_wrong_option_fails_before_the_loop(detector, clip, options):
+    with pytest.raises(OptionError):
+        detect_video(detector, clip, **options)

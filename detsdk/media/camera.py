@@ -1,0 +1,31 @@
+"""A camera by its index, through OpenCV, which knows each system's capture interface."""
+
+from collections.abc import Iterator
+
+import cv2
+
+from detsdk.arrays import Array
+from detsdk.errors import ImageError
+from detsdk.media.footage import USUAL_FPS, Footage
+
+_MOST_FPS = 1000
+
+
+class Camera:
+    """Iterating gives BGR frames, without times, until the camera fails."""
+
+    has_timestamps = False
+
+    def __init__(self, index: int, name: str) -> None:
+        self._capture = cv2.VideoCapture(index)
+        if not self._capture.isOpened():
+            raise ImageError(f"Cannot open {name}. Check that it is plugged in and not in use.")
+        fps = self._capture.get(cv2.CAP_PROP_FPS)
+        self.footage = Footage(fps if 0 < fps <= _MOST_FPS else USUAL_FPS, endless=True)
+
+    def __iter__(self) -> Iterator[tuple[float, Array]]:
+        while (frame := self._capture.read())[0]:
+            yield 0.0, frame[1]
+
+    def close(self) -> None:
+        self._capture.release()

@@ -1,0 +1,240 @@
+"""Reads image files with Pillow. Importing this module imports Pillow."""
+
+import importlib
+import io
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import IO, Any
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, JpegImagePlugin
+
+from detsdk.arrays import Array
+from detsdk.errors import ImageError
+from detsdk.media.libraries import importing
+from detsdk.media.orientation import Orientation
+from detsdk.media.page import Page, check_size, split_alpha
+
+# Only these are tried: some of Pillow's other plugins start outside programs.
+_PLUGINS = {
+    "JPEG": "Jpeg", "PNG": "Png", "WEBP": "WebP", "TIFF": "Tiff", "GIF": "Gif", "BMP": "Bmp", "PPM": "Ppm",
+    "JPEG2000": "Jpeg2K", "AVIF": "Avif",
+}  # fmt: skip
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, LookupError, TypeError, struct.error)
+"""What Pillow's plugins raise on a damaged file."""
+_SENSOR_BITS = (8, 10, 12, 14, 16)
+_TIFF_COMPRESSIONS = ("raw", "packbits", "tiff_lzw", "jpeg", "group4")
+_limit_lock = threading.RLock()
+
+
+class ImageFile:
+    """An open file, whose pages are decoded when they are asked for."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
+        self.name, self._stream = name, stream
+        self.byte_count = stream.seek(0, io.SEEK_END)
+        if not self.byte_count:
+            raise ImageError(f"{name} is empty. Copy the image again.")
+        with _decoding(name):
+            self._image = self._open()
+        self.format: str = self._image.format
+        self.has_alpha: bool = self._image.has_transparency_data
+        self.loop: int | None = self._image.info.get("loop")
+        """How often an animation repeats, as its format counts it."""
+
+    @cached_property
+    def page_count(self) -> int:
+        with _decoding(self.name):
+            return getattr(self._image, "n_frames", 1)
+
+    def __iter__(self) -> Iterator[Page]:
+        return map(self.page, range(self.page_count))
+
+    def page(self, index: int | None = None) -> Page:
+        """By default the main one, which is the first in all formats but HEIF."""
+        image = self._image
+        with _decoding(self.name):
+            if index is not None:
+                with _room_for(image):
+                    image.seek(index)
+            check_size(image.width, image.height, self.name)
+            encoding = _encoding_of(image)
+            if self.format == "JPEG" and image.mode != "CMYK":
+                # The same pixels as Pillow's, but in half the time, since they go straight into the array.
+                pixels = self._decode_with_opencv(cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+            elif _has_deep_colour(image):  # of which Pillow would keep the top byte only
+                pixels = _to_8_bits(self._decode_with_opencv(cv2.IMREAD_UNCHANGED))
+            else:
+                with _room_for(image):
+                    image.load()
+                pixels = _pixels_of(image, self.name)
+            return _page_of(image, pixels, encoding)
+
+    def _open(self) -> Any:
+        """Not by `Image.open`, whose size limit is lower than ours and can only be set for the whole process."""
+        self._stream.seek(0)
+        start = self._stream.read(16)
+        for name, plugin in _PLUGINS.items():
+            importlib.import_module(f"PIL.{plugin}ImagePlugin")
+            reader, accepts = Image.OPEN[name]
+            if name == "JPEG":  # further pictures in a JPEG are previews and gain maps, not pages
+                reader = JpegImagePlugin.JpegImageFile
+            self._stream.seek(0)
+            if accepts and accepts(start) is True:
+                try:
+                    return reader(self._stream, "")
+                except SyntaxError:
+                    if name != "AVIF":  # which shares its signature with HEIF
+                        raise
+        if start[4:8] == b"ftyp":
+            with importing("pi-heif"):
+                from pi_heif import HeifImageFile
+            self._stream.seek(0)
+            return HeifImageFile(self._stream, "")
+        raise ImageError(
+            f"{self.name} is not an image, or its header is damaged. Use JPEG, PNG, HEIC, WebP or TIFF."
+        )
+
+    def _decode_with_opencv(self, flags: int) -> Array:
+        self._stream.seek(0)
+        data, index = np.frombuffer(self._stream.read(), np.uint8), self._image.tell()
+        if index:
+            pixels = next(iter(cv2.imdecodemulti(data, flags, range=(index, index + 1))[1]), None)
+        else:
+            pixels = cv2.imdecode(data, flags)
+        if pixels is None:
+            raise OSError("its pixel data is incomplete")
+        return pixels
+
+
+def from_pillow(image: Image.Image) -> Page:
+    """The current frame of an image that the caller opened or made."""
+    check_size(*image.size, "The image")
+    with _decoding("The Pillow image"):
+        image.load()
+        return _page_of(image, _pixels_of(image, "The Pillow image"), {})
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, cv2.error, Image.DecompressionBombError) as error:
+        raise ImageError(
+            f"{name} cannot be decoded: it is truncated, damaged or of a rare kind ({str(error).strip()}). "
+            "Copy it again, or save it as JPEG or PNG."
+        ) from error
+
+
+@contextmanager
+def _room_for(image: Image.Image) -> Iterator[None]:
+    """TIFF and GIF check Pillow's limit again as they decode, so it is lifted while a larger one does."""
+    pixels = image.width * image.height
+    with _limit_lock:
+        limit = Image.MAX_IMAGE_PIXELS
+        if limit is not None and pixels > limit and image.format in ("TIFF", "GIF"):
+            Image.MAX_IMAGE_PIXELS = pixels
+            try:
+                yield
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+            return
+    yield
+
+
+def _page_of(image: Image.Image, pixels: Array, encoding: dict[str, Any]) -> Page:
+    colour, alpha = split_alpha(_orientation_of(image).upright(pixels))
+    profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
+    return Page(colour, alpha, image.mode, profile, image.info.get("duration"), encoding)
+
+
+def _pixels_of(image: Image.Image, name: str) -> Array:
+    """8-bit grey, BGR or BGRA."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        samples = np.asarray(image)
+        grey = _to_8_bits(samples)
+        if "transparency" not in image.info:
+            return grey
+        return np.dstack([grey, grey, grey, np.uint8(255) * (samples != image.info["transparency"])])
+    if image.mode in ("I", "F"):
+        raise ImageError(f"{name} has mode {image.mode}, which has no known white. Use 8 or 16 bits.")
+    if image.has_transparency_data:
+        return cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        image = _from_print_profile(image)
+    return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
+
+
+def _from_print_profile(image: Image.Image) -> Image.Image:
+    """As sRGB, since a profile for inks cannot go with RGB pixels. Viewers ignore a damaged profile too."""
+    from PIL import ImageCms
+
+    with suppress(ImageCms.PyCMSError):
+        inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    return image
+
+
+def _has_deep_colour(image: Any) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        is_interleaved = image.tag_v2.get(ExifTags.Base.PlanarConfiguration, 1) == 1
+        return is_interleaved and 16 in image.tag_v2[ExifTags.Base.BitsPerSample]
+    if image.format == "PNG":
+        return not image.is_animated and any(";16" in tile.args for tile in image.tile)
+    return image.format == "PPM" and any(tile.args[-1] == 0xFFFF for tile in image.tile)
+
+
+def _to_8_bits(samples: Array) -> Array:
+    """Cameras put 10, 12 or 14 bits in the low end of a 16-bit file and do not say so. The brightest sample does."""
+    colour, alpha = (samples[..., :3], samples[..., 3]) if samples.shape[2:] == (4,) else (samples, None)
+    brightest = int(colour.max())
+    shift = next(bits for bits in _SENSOR_BITS if brightest < 1 << bits) - 8
+    colour = (colour >> shift).astype(np.uint8)
+    return colour if alpha is None else np.dstack([colour, _to_8_bits(alpha)])
+
+
+def _orientation_of(image: Image.Image) -> Orientation:
+    """Pillow restates AVIF's own rotation as EXIF. TIFF and HEIF are already turned by their decoders."""
+    exif = Image.Exif()
+    with suppress(*_DAMAGE):  # viewers show a picture whose EXIF is broken as it is stored
+        exif.load(image.info.get("exif", b""))
+        return Orientation.from_exif(exif.get(ExifTags.Base.Orientation))
+    return Orientation()
+
+
+def _encoding_of(image: Any) -> dict[str, Any]:
+    """What decides the size and look of the file. Nothing here says who took it, when or where."""
+    dpi = image.info.get("dpi")
+    options: dict[str, Any] = {"dpi": dpi} if dpi and all(1 <= float(each) < 0xFFFF for each in dpi) else {}
+    if image.format == "JPEG":
+        options["progressive"] = "progressive" in image.info
+        if image.mode != "CMYK":
+            tables = [image.quantization[number] for number in sorted(image.quantization)]
+            options |= {"qtables": tables, "subsampling": JpegImagePlugin.get_sampling(image)}
+    elif image.format == "TIFF":
+        compression = image.info.get("compression")
+        options["compression"] = compression if compression in _TIFF_COMPRESSIONS else "tiff_adobe_deflate"
+        if image.tag_v2.get(ExifTags.Base.Predictor) == 2 and image.mode != "P":
+            options["tiffinfo"] = {ExifTags.Base.Predictor: 2}
+    elif image.format == "PNG":
+        options["pnginfo"] = _colour_chunks(image.info)
+    return options
+
+
+def _colour_chunks(info: dict[str, Any]) -> Any:
+    """PNG can describe its colours with these in place of a profile."""
+    from PIL.PngImagePlugin import PngInfo
+
+    chunks = PngInfo()
+    for chunk, key in ((b"gAMA", "gamma"), (b"cHRM", "chromaticity")):
+        if isinstance(info.get(key), float | tuple):
+            chunks.add(chunk, np.round(np.multiply(info[key], 100_000)).astype(">u4").tobytes())
+    if isinstance(info.get("srgb"), int):
+        chunks.add(b"sRGB", bytes([info["srgb"]]))
+    return chunks

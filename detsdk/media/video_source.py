@@ -1,0 +1,238 @@
+"""`VideoSource`: a file, a camera or a stream, decoded on a thread while the model runs."""
+
+import atexit
+import logging
+import os
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Self
+
+from detsdk.arrays import Array
+from detsdk.errors import DetsdkError, ImageError, OptionError
+from detsdk.files import PathLike
+from detsdk.media.camera import Camera
+from detsdk.media.footage import Footage
+from detsdk.media.libraries import importing
+
+log = logging.getLogger("detsdk")
+
+_FRAMES_AHEAD = 4
+_RETRY_SECONDS = 1.0
+_CLOSING_SECONDS = 0.25
+_POLL_SECONDS = 0.25  # on Windows, Ctrl-C does not end a wait
+_LONGEST_WAIT = 10**6
+
+
+class DamagedVideoError(ImageError):
+    """Part of a video could not be read. It is raised after every frame that could."""
+
+
+def is_stream(source: object) -> bool:
+    return isinstance(source, str) and re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", source) is not None
+
+
+class VideoSource:
+    """Iterating gives each frame's index, its time in seconds and its upright BGR pixels.
+
+    `source` is a path, a camera index or a stream address. A `live` source keeps only its newest frame, and
+    any other keeps all. By default, cameras and streams without an end are live.
+
+    A stream that sends nothing for `timeout` seconds counts as dropped. A camera or an endless stream that
+    drops is opened again every second, and `ImageError` is raised if `reconnect` seconds bring no frame.
+    A damaged file gives all the frames that it can, and then raises `DamagedVideoError`.
+    """
+
+    def __init__(
+        self, source: PathLike | int, live: bool | None = None, *, timeout: float = 10, reconnect: float = 15
+    ) -> None:
+        if not all(isinstance(each, Real) for each in (timeout, reconnect)) or not (
+            0 < timeout <= _LONGEST_WAIT and reconnect >= 0
+        ):
+            raise OptionError(
+                f"timeout must be above 0 and reconnect 0 or more, not {timeout!r}, {reconnect!r}."
+            )
+        self._address = _address_of(source)
+        self.name = _shown_name(source)
+        """Safe to show: a stream's password and query are left out."""
+        self._timeout, self._reconnect = timeout, reconnect
+        self._frames: deque[tuple[int, float, Array]] = deque()
+        self._changed, self._closing = threading.Condition(), threading.Event()
+        self._count, self._started = 0, 0.0
+        self._opened = self._ended = False
+        self._failure: Exception | None = None
+        self._wants_live = live
+        # Even opening is left to the thread, because Ctrl-C cannot stop a call into FFmpeg.
+        self._thread = threading.Thread(target=self._run, name="detsdk video", daemon=True)
+        atexit.register(self.close)  # a thread that is still decoding would abort the interpreter's exit
+        self._thread.start()
+        try:
+            with self._changed:
+                self._wait_for_thread(lambda: self._opened)
+            if self._failure and not self._opened:
+                raise self._failure
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def fps(self) -> float:
+        """Frames a second, on average."""
+        return self.footage.fps
+
+    @property
+    def length(self) -> int | None:
+        """The number of frames that the stated duration amounts to, or None if none is stated."""
+        return round(self.footage.seconds * self.fps) if self.footage.seconds else None
+
+    @property
+    def live(self) -> bool:
+        return self.footage.endless if self._wants_live is None else self._wants_live
+
+    def __iter__(self) -> Iterator[tuple[int, float, Array]]:
+        while True:
+            with self._changed:
+                self._wait_for_thread(lambda: self._frames)
+                if not self._frames:
+                    break
+                frame = self._frames.popleft()
+                self._changed.notify_all()
+            yield frame
+        if self._failure and not self._closing.is_set():
+            raise self._failure
+
+    def close(self) -> None:
+        """Stop reading. A thread that is waiting on the network is left to end at its time-out."""
+        atexit.unregister(self.close)
+        self._closing.set()
+        with self._changed:
+            self._changed.notify_all()
+        self._thread.join(_CLOSING_SECONDS if isinstance(self._address, str) else self._timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait_for_thread(self, is_ready: Any) -> None:
+        """A stream can keep sending and yet bring no picture, which no time-out on reading would notice."""
+        limit = 2 * self._timeout + self._reconnect + _RETRY_SECONDS
+        deadline = time.monotonic() + limit
+        while not (is_ready() or self._ended or self._closing.is_set()):
+            if not isinstance(self._address, Path) and time.monotonic() > deadline:
+                raise ImageError(f"{self.name} has sent no picture for {limit:.0f} s. Check the source.")
+            self._changed.wait(_POLL_SECONDS)
+
+    def _run(self) -> None:
+        try:
+            decoder = self._open()
+            self.footage: Footage = decoder.footage
+            with self._changed:
+                self._opened = True
+                self._changed.notify_all()
+            self._follow(decoder) if self.footage.endless else self._read_to_end(decoder)
+        except (DetsdkError, MemoryError) as error:
+            self._failure = error
+        except Exception as error:  # on this thread it would otherwise look like the end of the video
+            reason = getattr(error, "strerror", None) or repr(error)
+            self._failure = ImageError(f"Cannot decode {self.name}: {reason}. Convert it to H.264.")
+        finally:
+            with self._changed:
+                self._ended = True
+                self._changed.notify_all()
+
+    def _open(self) -> Any:
+        if isinstance(self._address, int):
+            return Camera(self._address, self.name)
+        with importing("av"):
+            from detsdk.media.video_decoder import VideoDecoder
+        return VideoDecoder(self._address, self.name, self._timeout)
+
+    def _read_to_end(self, decoder: Any) -> None:
+        with closing(decoder):
+            for seconds, image in decoder:
+                if not self._put(seconds, image):
+                    return
+        if not self._count:
+            raise ImageError(f"{self.name} is truncated or damaged: no frame can be decoded. Copy it again.")
+        if damage := decoder.damage.describe():
+            raise DamagedVideoError(
+                f"{self.name} is {damage}. The {self._count} frames that remain were read. Copy it again."
+            )
+
+    def _follow(self, decoder: Any) -> None:
+        """Read an endless source, across as many connections as it takes."""
+        self._read_connection(decoder)
+        dropped = time.monotonic()
+        warned = False
+        while not self._closing.is_set():
+            if time.monotonic() - dropped >= self._reconnect:
+                raise ImageError(
+                    f"{self.name} dropped or stalled after {self._count} frames, and could not be reconnected "
+                    f"within {self._reconnect:g} s. Check the source and the network."
+                )
+            if not warned:
+                log.warning("%s dropped or stalled. Reconnecting for up to %g s.", self.name, self._reconnect)
+                warned = True
+            if self._closing.wait(min(_RETRY_SECONDS, self._reconnect / 4)):
+                return
+            try:
+                decoder = self._open()
+            except ImageError:
+                continue
+            if not decoder.footage.endless:  # a broadcast that has finished, and is now a recording
+                decoder.close()
+                return
+            if self._read_connection(decoder):
+                dropped, warned = time.monotonic(), False
+
+    def _read_connection(self, decoder: Any) -> bool:
+        """Whether it gave a frame. Its own times go on from the moment at which it was made."""
+        offset = None
+        with closing(decoder):
+            for seconds, image in decoder:
+                if not self._count:
+                    self._started, self._latest = time.monotonic(), -1.0
+                    self.footage.look = decoder.footage.look
+                if offset is None or not decoder.has_timestamps:
+                    now = time.monotonic() - self._started if self._count else 0.0
+                    offset = max(now, self._latest + 0.001) - seconds
+                self._latest = seconds + offset
+                if not self._put(self._latest, image):
+                    break
+        return offset is not None
+
+    def _put(self, seconds: float, image: Array) -> bool:
+        """Whether to go on."""
+        with self._changed:
+            if self.live:
+                self._frames.clear()
+            self._changed.wait_for(lambda: len(self._frames) < _FRAMES_AHEAD or self._closing.is_set())
+            self._frames.append((self._count, seconds, image))
+            self._count += 1
+            self._changed.notify_all()
+        return not self._closing.is_set()
+
+
+def _address_of(source: PathLike | int) -> Path | str | int:
+    if isinstance(source, Integral):
+        return int(source)
+    if not isinstance(source, str | os.PathLike):
+        raise ImageError(f"A video must be a path, a camera index or a stream address, not {source!r}.")
+    if is_stream(source):
+        return str(source)
+    if not Path(source).is_file():
+        raise ImageError(f"{os.fspath(source)} does not exist. Give the path of a video.")
+    return Path(source).absolute()
+
+
+def _shown_name(source: PathLike | int) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return f"camera {source}"
+    return re.sub(r"(?<=://).*@|\?.*", "", str(source)) if is_stream(source) else os.fspath(source)

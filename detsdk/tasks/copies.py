@@ -1,0 +1,211 @@
+"""The annotated or blurred copies that a job saves, and its face crops."""
+
+import itertools
+import os
+import re
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from detsdk.arrays import Array, Size
+from detsdk.detections import Detections
+from detsdk.errors import ImageError, OutputError
+from detsdk.media.image import open_image, save_image
+from detsdk.media.page import Page
+from detsdk.media.video_source import VideoSource
+from detsdk.media.video_writer import VideoWriter, interrupted_path, unused_path
+from detsdk.outputs import OutputFolder
+from detsdk.tasks.batch import Result
+from detsdk.tasks.faces import align_faces, blur_boxes
+from detsdk.tasks.hold import covered_boxes
+from detsdk.tasks.sources import Sources, is_moving
+from detsdk.tasks.summary import SURE, Summary
+from detsdk.tasks.video import Frame
+
+_UNFINISHED = "interrupted"
+_FINDINGS = ("faces", "doubtful", "nothing")
+
+
+class _Mirror:
+    """An output folder that repeats the sources' own. A `resumed` job may replace what its first run wrote."""
+
+    def __init__(self, folder: Path, sources: Sources, resumed: bool) -> None:
+        self.folder, self._sources, self._resumed = OutputFolder(folder), sources, resumed
+
+    def path(self, source: Path, ending: str) -> Path:
+        path = self._sources.destination(self.folder.folder, source, ending)
+        if self._resumed:
+            self.folder.vouch_for(path, source)
+        return path
+
+
+class Copies:
+    """`job` is the fingerprint of the model and options. With a `hold`, copies are blurred, not annotated."""
+
+    def __init__(
+        self, folder: Path, sources: Sources, summary: Summary, job: str, *, hold: float | None, resumed: bool
+    ) -> None:
+        self._mirror, self._summary, self._hold = _Mirror(folder, sources, resumed), summary, hold
+        self._folder = self._mirror.folder
+        self._recipe = f"annotated {job}" if hold is None else f"blurred {job} {hold:g}"
+
+    def finding(self, source: Path) -> str | None:
+        """What was found when the copy was made, or None unless it is there, whole and made as it would be now."""
+        with suppress(ImageError, OutputError):  # which will be reported when the copy is made
+            path = self._video_path(source) if is_moving(source) else self._picture_path(source)
+            recipes = {f"{self._recipe} {finding}": finding for finding in _FINDINGS}
+            return next(
+                (recipes[each] for each in recipes if self._folder.is_current(path, source, each)), None
+            )
+        return None
+
+    def report(self, source: Path | str, finding: str) -> None:
+        if self._hold is not None and finding != "faces":
+            (self._summary.doubtful if finding == "doubtful" else self._summary.without_faces).append(source)
+
+    def save_picture(self, source: Path, results: Sequence[Result]) -> None:
+        """`results` has one for each page."""
+        path = self._picture_path(source)
+        self._folder.check(path, source)
+        with open_image(source) as file:
+            from detsdk.media.image_writer import encode_copy
+
+            if file.page_count != len(results):
+                raise ImageError(f"{source} changed while it was being read. Run the job again.")
+            data = encode_copy(self._painted(file, results), file, path)
+        finding = _finding(max(_best(result.detections) for result in results))
+        with self._folder.writing(path, source, f"{self._recipe} {finding}") as scratch:
+            scratch.write_bytes(data)
+        self._remove_outdated(source, path)
+        self._summary.saved += 1
+        self.report(source, finding)
+
+    def record(
+        self, source: Path, video: VideoSource, frames: Iterable[Frame]
+    ) -> Generator[Frame, None, None]:
+        """Pass `frames` on, each once it is in the copy of `video`. `source` is its file, or stands for one."""
+        path = self._video_path(source)
+        self._folder.check(path, source)
+        writer = _LedgeredVideo(path, video, self._folder, source, self._recipe)
+        try:
+            with writer:
+                for frame, image in self._paint(frames, self._hold):
+                    writer.best = max(writer.best, _best(frame.detections))
+                    writer.write(image, frame.time)
+                    yield frame
+        finally:
+            if writer.is_kept:
+                self._summary.saved += 1
+                self.report(video.name, _finding(writer.best))
+            if writer.is_whole:
+                self._remove_outdated(source, path)
+
+    def _video_path(self, source: Path) -> Path:
+        return self._mirror.path(source, "" if source.suffix.lower() == ".mp4" else ".mp4")
+
+    def _picture_path(self, source: Path) -> Path:
+        with open_image(source) as file:
+            from detsdk.media.image_writer import copy_ending
+
+            return self._mirror.path(source, copy_ending(file))
+
+    def _paint(self, frames: Iterable[Frame], hold: float | None) -> Iterator[tuple[Frame, Array]]:
+        if hold is None:
+            return ((frame, frame.detections.draw(frame.image)) for frame in frames)
+        return ((frame, blur_boxes(frame.image, boxes)) for frame, boxes in covered_boxes(frames, hold))
+
+    def _painted(self, pages: Iterable[Page], results: Sequence[Result]) -> Iterator[Page]:
+        waiting: dict[int, Page] = {}
+
+        def frames() -> Iterator[Frame]:
+            for page, result in zip(pages, results, strict=True):
+                assert result.detections is not None
+                waiting[result.page] = page
+                yield Frame(result.page, result.time, page.image, result.detections)
+
+        is_animation = results[-1].time > 0
+        for frame, image in self._paint(frames(), self._hold if is_animation or self._hold is None else 0):
+            yield replace(waiting.pop(frame.index), image=image)
+
+    def _remove_outdated(self, source: Path, current: Path) -> None:
+        """Copies of `source` under other names may show what the current one hides.
+
+        They are left by an interrupted run, and by detsdk 0.1, which named some formats differently.
+        """
+        outdated = [interrupted_path(current)]
+        for ending in ("", ".png"):
+            if not (ending and os.path.lexists(source.with_name(source.name + ending))):
+                with suppress(OutputError):
+                    outdated.append(self._mirror.path(source, ending))
+        for path in outdated:
+            if path != current and os.path.lexists(path):
+                with suppress(OutputError):  # it is somebody else's
+                    self._folder.check(path, source)
+                    path.unlink()
+
+
+class _LedgeredVideo(VideoWriter):
+    """Placed through a folder's ledger, which also tells a finished video from an interrupted one."""
+
+    def __init__(
+        self, path: Path, video: VideoSource, folder: OutputFolder, source: Path, recipe: str
+    ) -> None:
+        super().__init__(path, source=video)
+        self._folder, self._source, self._recipe = folder, source, recipe
+        self.best = 0.0
+        self.is_kept = self.is_whole = False
+
+    def _keep(self, finished: Path, whole: bool) -> None:
+        if self._footage.endless:
+            self.path = unused_path(self.path)
+        elif (
+            not whole
+            and self.path.exists()
+            and not self._folder.is_current(self.path, self._source, _UNFINISHED)
+        ):
+            self.path = interrupted_path(self.path)
+        recipe = f"{self._recipe} {_finding(self.best)}" if whole else _UNFINISHED
+        with self._folder.writing(self.path, self._source, recipe) as scratch:
+            finished.replace(scratch)
+        self.is_kept, self.is_whole = True, whole and not self._footage.endless
+
+
+class Crops:
+    """Aligned faces of `size`, from the detections that score `least_score` or more."""
+
+    def __init__(
+        self, folder: Path, sources: Sources, size: int | Size, least_score: float, *, resumed: bool
+    ) -> None:
+        self._mirror, self._size, self._least_score = _Mirror(folder, sources, resumed), size, least_score
+
+    def are_current(self, source: Path, frame: int | None = None) -> bool:
+        return self._mirror.folder.is_current(self._path(source, frame, 0), source, str(self._size))
+
+    def save(self, source: Path, frame: int | None, image: Array, found: Detections) -> None:
+        crops = align_faces(image, found[found.confidence >= self._least_score], self._size)
+        # The first is written last, so that it stands for all of them when a job is resumed.
+        for index, crop in reversed(list(enumerate(crops))):
+            with self._mirror.folder.writing(
+                self._path(source, frame, index), source, str(self._size)
+            ) as scratch:
+                save_image(scratch, crop)
+
+    def _path(self, source: Path, frame: int | None, index: int) -> Path:
+        return self._mirror.path(source, f"{'' if frame is None else f'.{frame:06}'}.face{index}.png")
+
+
+def stand_in(video: VideoSource, sources: Sources) -> Path:
+    """A path for a camera or a stream to be named by. What is live cannot be made again, so its name is new."""
+    name = re.sub(r"\W+", "_", video.name)[:100]
+    taken = {path.name.partition(".")[0] for folder in sources.outputs for path in folder.glob(f"{name}*")}
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return sources.root / next(each for each in names if not (video.footage.endless and each in taken))
+
+
+def _best(found: Detections | None) -> float:
+    return float(found.confidence.max()) if found else 0.0
+
+
+def _finding(best: float) -> str:
+    return "faces" if best >= SURE else "doubtful" if best else "nothing"
