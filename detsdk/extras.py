@@ -9,6 +9,7 @@ import importlib.util
 import shutil
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 from detsdk.errors import MissingDependencyError
@@ -73,7 +74,13 @@ def pnnx_program() -> str | None:
     """The wheel's program runs alone, but importing its package needs torch."""
     package = importlib.util.find_spec("pnnx")
     folders = package.submodule_search_locations if package else None
-    return shutil.which("pnnx", path=folders[0] if folders else None)
+    program = shutil.which("pnnx", path=folders[0] if folders else None)
+    if program is None:
+        return None
+    with Path(program).open(
+        "rb"
+    ) as stream:  # on PATH may be another environment's launcher, which imports it
+        return None if b"from pnnx" in stream.read(1024) else program
 
 
 def onnxruntime_advice(wanted: str | None = None) -> str:

@@ -68,6 +68,17 @@ def test_an_ncnn_export_names_all_that_it_lacks_at_once(remove, starter, tmp_pat
     assert pnnx == "pip install --no-deps pnnx"
 
 
+def test_another_environments_launcher_is_not_pnnx(remove, starter, tmp_path, monkeypatch):
+    remove("pnnx")
+    (tmp_path / "pnnx").write_text(
+        "#!/elsewhere/python\nimport sys\nfrom pnnx import pnnx\nsys.exit(pnnx())\n"
+    )
+    (tmp_path / "pnnx").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(MissingDependencyError, match="Run: pip install --no-deps pnnx"):
+        export_model(starter, "ncnn", tmp_path / "out")
+
+
 def test_one_missing_module_names_the_rest_of_its_extra_and_nothing_that_is_there(remove):
     remove("faster_coco_eval", "matplotlib")
     with pytest.raises(

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
@@ -143,7 +144,7 @@ def _load_cuda_libraries() -> str:
     """pip puts them where the system's loader does not look. Returns what ONNX Runtime could not load."""
     with redirect_stdout(io.StringIO()) as printed:  # stdout holds only results
         onnxruntime.preload_dlls()
-    return " ".join(line for line in printed.getvalue().splitlines() if line.startswith("Failed"))
+    return ", ".join(re.findall(r"^Failed to load (.+?): ", printed.getvalue(), re.MULTILINE))
 
 
 def _convolves_in_float16(model: Path | bytes) -> bool:
@@ -162,7 +163,7 @@ def _convolves_in_float16(model: Path | bytes) -> bool:
 
 def _remedy(device: Device, not_loaded: str) -> str:
     if not_loaded:
-        return f'{not_loaded}. Run: pip install "onnxruntime-gpu[cuda,cudnn]"'
+        return f'It cannot load {not_loaded}. Run: pip install "onnxruntime-gpu[cuda,cudnn]"'
     needs = "the driver and the TensorRT libraries" if device.kind == "tensorrt" else "the driver"
     return f"Check {needs}{', and the index' * bool(device.index)}, or use device='cpu'."
 
