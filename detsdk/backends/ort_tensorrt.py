@@ -117,7 +117,11 @@ class TensorRtSession:
                 self._model, self._options, settings | (profile.settings(self._name) if profile else {})
             )
         except DeviceError as error:
-            if _SPLIT_GRAPH in str(error):
+            if profile and _SPLIT_GRAPH in str(error):
+                if self._info.fixed_size:  # only the batch is free, and that does not change within a job
+                    self._profiled = False
+                    self._open(None)
+                    return
                 raise DeviceError(
                     "TensorRT takes only pieces of this graph, and would build them again for each new shape. "
                     "Load the result of `detsdk export MODEL --to tensorrt`, or use device='cuda'."

@@ -34,7 +34,7 @@ def gpu(monkeypatch, tmp_path):
     class Session(onnxruntime.InferenceSession):
         asked = None
         broken = ()
-        failure = None
+        splits_graph = False
         takes_nodes = True
         libraries_installed, libraries_loaded = True, False
         engines_built = 0
@@ -46,12 +46,12 @@ def gpu(monkeypatch, tmp_path):
             if CPU in self.wanted:
                 return
             Session.asked = self.wanted
-            if self.failure:
-                raise RuntimeError(self.failure)
             if DIRECTML in self.wanted:
                 assert not settings.enable_mem_pattern
                 assert settings.execution_mode == onnxruntime.ExecutionMode.ORT_SEQUENTIAL
             if "trt_profile_min_shapes" in self.wanted.get(TENSORRT, {}):
+                if self.splits_graph:
+                    raise RuntimeError("Following input(s) has no associated shape profiles provided: /Range")
                 least, tuned, most = (self.profile_shape(end) for end in ("min", "opt", "max"))
                 assert (least <= tuned).all() and (tuned <= most).all()
                 super().run(None, {self.get_inputs()[0].name: np.zeros(least, np.float32)})
@@ -208,10 +208,12 @@ def test_an_input_name_that_a_profile_cannot_hold_still_runs(gpu):
     assert run_at(reshaping([-1], name="input:0"), 32, 32).shape == (3 * 32 * 32,)
 
 
-def test_a_graph_that_tensorrt_splits_is_refused_with_a_remedy(gpu, starter):
-    gpu.failure = "Following input(s) has no associated shape profiles provided: /Range_output_0"
+def test_a_graph_that_tensorrt_splits_needs_a_fixed_canvas(face, exported, starter, astronaut, request):
+    fixed = exported(starter, "tensorrt", size=CANVAS)
+    request.getfixturevalue("gpu").splits_graph = True
     with pytest.raises(DeviceError, match="--to tensorrt"):
         Detector.from_file(starter, device="tensorrt")
+    assert_same(Detector.from_file(fixed, device="tensorrt", threads=1).detect(astronaut), face)
 
 
 def test_an_engine_belongs_to_its_libraries_and_arithmetic(gpu, starter, monkeypatch):

@@ -99,10 +99,8 @@ def evaluate_coco(
 def _caps(truth: GroundTruth, asked: int | None) -> tuple[int, int]:
     """How many boxes of an image are kept, and how many of one class are scored. Both grow for crowds."""
     counts = [Counter(label.class_id for label in objects) for objects in truth.objects.values()]
-    most, most_of_a_class = (
-        max(map(Counter.total, counts)),
-        max(max(count.values(), default=0) for count in counts),
-    )
+    most = max(count.total() for count in counts)
+    most_of_a_class = max(number for count in counts for number in count.values())
     if asked is None:
         kept = max(int(PROTOCOL["max_detections"]), _BOXES_PER_OBJECT * most)
     elif (kept := int(Selection(max_detections=asked).max_detections)) < most:
