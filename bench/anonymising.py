@@ -12,9 +12,8 @@ import numpy as np
 from bench.workspace import Workspace
 from detsdk import Detector, VideoSource, detect_tiled, detect_video, load_image
 from detsdk.arrays import Array, Floats
-from detsdk.media.image import list_images
 from detsdk.tasks.anonymising import anonymising_options
-from detsdk.tasks.evaluation.wider import _read_ground_truth
+from detsdk.tasks.evaluation.wider import _pair, _read_ground_truth
 from detsdk.tasks.faces import blur_boxes
 from detsdk.tasks.hold import USUAL_HOLD, covered_boxes
 from detsdk.tasks.tiling import TiledOptions, detect_function
@@ -39,8 +38,8 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
 def _photographs(detector: Detector, options: TiledOptions, folder: Path) -> tuple[str, str]:
     truth, detect = _read_ground_truth(folder / "ground_truth"), detect_function(detector, options)
     covered, shares = [], []
-    for path in list_images(folder / "images"):
-        image, faces = load_image(path), truth[path.stem].xyxy
+    for path, labelled in _pair(folder / "images", truth).items():
+        image, faces = load_image(path), labelled.xyxy
         blurred = _blurred(image, detect(image).xyxy)
         covered += _covered(blurred, faces[(faces[:, 2:] - faces[:, :2]).min(axis=1) >= SMALLEST_FACE])
         shares.append(blurred.mean())

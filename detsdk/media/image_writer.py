@@ -42,6 +42,7 @@ _ALWAYS: dict[str, _Options] = {
     "TIFF": {"compression": "tiff_lzw"},
 }
 _GROWTH = 1.25
+_MOST_BUFFERED_SHARE = 0.3  # of the raw size. Pillow cannot optimise a JPEG that outgrows its buffer
 
 
 def encode_new(pages: Iterable[Page], path: Path) -> bytes:
@@ -61,22 +62,30 @@ def encode_copy(pages: Iterable[Page], source: ImageFile, path: Path) -> bytes:
     if source.page_count > 1 and form not in _WITH_PAGES:
         raise ImageError(f"{path.name} cannot hold the {source.page_count} pages of {source.name}. Use .tif.")
     if form != source.format:
-        pages = (replace(page, encoding={}) for page in pages)
-    loop = {} if source.loop is None else {"loop": source.loop}
+        pages = (replace(page, encoding=_stand_in_encoding(page, source, form)) for page in pages)
+    options: _Options = {} if source.loop is None else {"loop": source.loop}
     with _encoding(path):
         if form == "TIFF":
             return _encode_tiff(pages, path)
         held = list(pages)
+        if form == "JPEG" and source.byte_count > _MOST_BUFFERED_SHARE * held[0].image.size:
+            options |= {"optimize": False, "progressive": False}
         if form not in _QUALITIES or "qtables" in held[0].encoding:
-            return _encode(held, form, path, loop)
-        return _encode_within(_GROWTH * source.byte_count, held, form, path, loop)
+            return _encode(held, form, path, options)
+        return _encode_within(_GROWTH * source.byte_count, held, form, path, options)
 
 
 def copy_ending(source: ImageFile) -> str:
     """What a copy adds to the name of `source`: nothing, unless its format can be read but not written."""
     if source.format != "HEIF":
         return "" if is_image(Path(source.name)) else ".tif" if source.page_count > 1 else ".png"
-    return ".tif" if source.page_count > 1 else ".png" if source.has_alpha else ".jpg"
+    return ".tif" if source.page_count > 1 else ".webp" if source.has_alpha else ".jpg"
+
+
+def _stand_in_encoding(page: Page, source: ImageFile, form: str) -> _Options:
+    """The photographs of a HEIF would be twenty times as large in a lossless TIFF."""
+    is_photograph = (source.format, form) == ("HEIF", "TIFF") and page.alpha is None
+    return {"compression": "jpeg", "quality": 85} if is_photograph else {}
 
 
 def _format_named_by(path: Path) -> str:

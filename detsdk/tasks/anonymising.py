@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from numbers import Integral
 from pathlib import Path
@@ -35,7 +35,10 @@ _SMALLEST_USUAL_TILE = 320  # below this, the number of tiles would cost more th
 def anonymising_options(detector: Detector, given: TiledOptions) -> TiledOptions:
     """`given`, and anonymising's own defaults for the rest."""
     tile = max(model_side(detector), _SMALLEST_USUAL_TILE)
-    return {"confidence": CONFIDENCE, "max_detections": _NO_CAP, "tile": tile, **given}
+    options: TiledOptions = {"confidence": CONFIDENCE, "max_detections": _NO_CAP, "tile": tile, **given}
+    if isinstance(classes := options.get("classes"), Iterator):  # spent by one use, it would match nothing
+        options["classes"] = tuple(classes)
+    return options
 
 
 def anonymise(

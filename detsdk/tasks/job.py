@@ -58,12 +58,16 @@ class Job:
                 arguments, videos = [each for each in videos if isinstance(each, Path)], []
                 for folder in filter(Path.is_dir, arguments):
                     yield from self._survey(folder, videos)
+                if self.results:
+                    self.results.check_names(each for each in videos if isinstance(each, Path))
                 yield from self._pictures(arguments)
             for source in videos:
                 try:
                     yield from self._video(source)
                     self.summary.videos += 1
                 except (ImageError, OutputError) as error:
+                    if _follows_an_interruption(error):
+                        raise
                     yield error
 
     def _survey(self, folder: Path, videos: list[Source]) -> Iterator[Event]:
@@ -175,3 +179,10 @@ class Job:
         if finding := self.copies.finding(source):
             self.copies.report(source, finding)
         return finding is not None
+
+
+def _follows_an_interruption(error: BaseException | None) -> bool:
+    """Closing a video can fail after Ctrl-C, and the job must stop all the same."""
+    while isinstance(error, Exception):
+        error = error.__context__
+    return error is not None

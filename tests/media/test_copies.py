@@ -123,6 +123,12 @@ def test_pages_keep_their_own_sizes_and_kinds(copy_of, portrait):
     assert detail(pages[1]) < detail(portrait) / 4
 
 
+def test_a_jpeg_that_hardly_compresses_is_saved(copy_of, portrait):
+    noisy = np.random.default_rng(0).integers(0, 256, (256, 512, 3), np.uint8)
+    noisy[:192, :192] = np.asarray(portrait)[:192, :192]
+    assert Image.open(copy_of("a.jpg", Image.fromarray(noisy), quality=100, subsampling=0)).size == (512, 256)
+
+
 def test_the_preview_inside_a_jpeg_is_left_out(copy_of, portrait):
     assert Image.open(copy_of("a.jpg", portrait, portrait, format="MPO")).format == "JPEG"
 
