@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 
 import detsdk
 from detsdk import Detector
+from detsdk.errors import ImageError
 from tests.matching import assert_same
 
 SIZE = 256
@@ -61,6 +62,12 @@ def test_a_rotated_photo_is_upright(suffix, stored_sideways, picture, tmp_path):
     assert_shows(detsdk.load_image(tmp_path / f"photo.{suffix}"), picture)
 
 
+def test_a_truncated_photo_is_refused(picture, tmp_path):
+    detsdk.save_image(tmp_path / "photo.jpg", picture)
+    with pytest.raises(ImageError, match="truncated"):
+        detsdk.load_image((tmp_path / "photo.jpg").read_bytes()[:-2000])
+
+
 def test_a_rotated_video_is_upright_and_can_be_written_again(detector, stored_sideways, picture, tmp_path):
     path = tmp_path / "phone.mp4"
     with av.open(path, "w") as container:
@@ -68,7 +75,7 @@ def test_a_rotated_video_is_upright_and_can_be_written_again(detector, stored_si
         for _ in range(3):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(stored_sideways, "rgb24")))
         container.mux(stream.encode())
-    # Older PyAV cannot write a rotation, so the track header's matrix is set to a clockwise quarter turn.
+    # A clockwise quarter turn, written into the track header's matrix as a phone writes it.
     contents = bytearray(path.read_bytes())
     matrix = contents.rindex(b"tkhd") + 44
     contents[matrix : matrix + 20] = (np.array([0, 1, 0, -1, 0]) << 16).astype(">i4").tobytes()
@@ -84,7 +91,7 @@ def test_a_rotated_video_is_upright_and_can_be_written_again(detector, stored_si
     ] * 3
 
 
-@pytest.mark.parametrize("target", ["onnx", "ncnn", "mnn", "coreml"])
+@pytest.mark.parametrize("target", ["onnx", "ncnn", "mnn", "nnie", "tnn", "tensorrt", "coreml"])
 def test_an_export_runs_on_its_runtime(target, exported, starter, picture, detector):
     if target == "coreml":
         pytest.importorskip("coremltools")
