@@ -12,11 +12,12 @@ import numpy as np
 from bench.workspace import Workspace
 from detsdk import Detector, VideoSource, detect_tiled, detect_video, load_image
 from detsdk.arrays import Array, Floats
+from detsdk.options import TiledOptions
 from detsdk.tasks.anonymising import anonymising_options
 from detsdk.tasks.evaluation.wider import _pair, _read_ground_truth
 from detsdk.tasks.faces import blur_boxes
 from detsdk.tasks.hold import USUAL_HOLD, covered_boxes
-from detsdk.tasks.tiling import TiledOptions, detect_function
+from detsdk.tasks.tiling import detect_function
 
 SMALLEST_FACE = 32
 

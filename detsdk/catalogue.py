@@ -8,6 +8,7 @@ from pathlib import Path
 
 from detsdk.errors import DownloadError, OptionError
 from detsdk.files import PathLike, cache_folder, sha256_of
+from detsdk.formats.locate import locate_model
 
 log = logging.getLogger("detsdk")
 
@@ -42,6 +43,15 @@ def lookup(name: str) -> Entry:
 def is_catalogue_name(model: PathLike) -> bool:
     """A file of the same name wins, but not a folder, which is often just where an export went."""
     return isinstance(model, str) and model in CATALOGUE and not Path(model).is_file()
+
+
+def names_for(model: PathLike) -> list[str] | None:
+    return lookup(str(model)).names if is_catalogue_name(model) else None
+
+
+def model_path(model: PathLike) -> Path:
+    """The file that a catalogue name or a path stands for."""
+    return fetch(str(model)) if is_catalogue_name(model) else locate_model(Path(model).absolute())
 
 
 def fetch(name: str) -> Path:

@@ -3,27 +3,32 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from detsdk import catalogue
 from detsdk.arrays import Size
-from detsdk.backends import locate_model, open_backend, weights_of
-from detsdk.backends.base import Backend, RunOptions
-from detsdk.backends.bundle import Bundle
+from detsdk.backends import open_backend
+from detsdk.backends.base import Backend, Quantising, RunOptions
 from detsdk.errors import OptionError
+from detsdk.families.arguments import Arguments
 from detsdk.files import PathLike, sha256_of
+from detsdk.formats.bundle import Bundle
 from detsdk.formats.identity import checksum_of
-from detsdk.identify import Given, adopt, embedded_spec, stored_spec, survey
+from detsdk.formats.locate import locate_model
+from detsdk.formats.model_file import ModelFile, read_model
+from detsdk.formats.table import weights_of
+from detsdk.identify import confirm, parse_arguments, recognise
 from detsdk.media.image import list_images
+from detsdk.options import AnchorsLike, LoadOptions, Names, checked_options
 from detsdk.outputs import write_bytes
 from detsdk.runner import Runner
 from detsdk.spec import ModelSpec, spec_path
-from detsdk.verification.integrity import insist_sound, precision_now
+from detsdk.verification.integrity import insist_sound, with_precision_of
 
 _MOST_DEFAULT_THREADS = 4  # small detectors gain little from more, and often lose
 _MOST_THREADS = 256
@@ -38,6 +43,7 @@ class Detector(Runner):
         self._calibration: PathLike | None = None
 
     @classmethod
+    @checked_options
     def from_file(
         cls,
         path: PathLike,
@@ -45,29 +51,48 @@ class Detector(Runner):
         threads: int | None = None,
         size: int | Size | None = None,
         device: str = "cpu",
-        anchors: Any = None,
+        anchors: AnchorsLike | None = None,
         landmarks: int | None = None,
-        names: Sequence[str] | PathLike | None = None,
+        names: Names | None = None,
         precision: str | None = None,
         calibration: PathLike | None = None,
     ) -> Self:
-        """Load a model file or an export's folder. docs/api.md describes the options."""
+        """Load a model. What its file does not say is found from evidence, or the file is refused.
+
+        Args:
+            path: A model file, or a folder that holds one.
+            threads: For the runtime. By default the CPUs, up to 4.
+            size: A long side, on the smallest canvas that holds each image, or a fixed (width, height).
+                By default the size that the file states, or 640.
+            device: "cpu", or a GPU or NPU such as "cuda:1" or "vulkan". One that is missing is an error.
+            anchors: For raw heads that lack them: width and height pairs in pixels, finest stride first,
+                or the name of a stock set, such as "coco" or "face".
+            landmarks: How many each object has, if the file cannot tell.
+            names: The class names, or a text, YAML or JSON file of them.
+            precision: The arithmetic to ask of the runtime, such as "bf16" on ncnn. By default the file's.
+            calibration: A folder of typical images, for emulating a chip at "int8" or "int16".
+        """
         if not isinstance(path, str | os.PathLike):
             raise OptionError(f"The model must be a path, not {type(path).__name__}.")
-        given = Given.parse(size, anchors, landmarks, names)
-        model = locate_model(Path(path).absolute())
-        spec = stored_spec(model)
-        unchanged = spec is None or insist_sound(model, spec)
+        arguments = parse_arguments(size, anchors, landmarks, names)
+        file = read_model(locate_model(Path(path).absolute()))
         if precision is None:
-            precision = "bf16" if spec and spec.precision == "bf16" else "fp32"
-        backend = open_backend(model, RunOptions(_thread_count(threads), str(device).lower(), precision))
+            precision = "bf16" if file.spec and file.spec.precision == "bf16" else "fp32"
+        return cls._open(
+            file, RunOptions(_thread_count(threads), str(device).lower(), precision), arguments, calibration
+        )
+
+    @classmethod
+    def _open(
+        cls, file: ModelFile, options: RunOptions, arguments: Arguments, calibration: PathLike | None = None
+    ) -> Self:
+        rewritten = not insist_sound(file)
+        backend = open_backend(file, options)
         try:
-            if spec is None and (spec := embedded_spec(model, backend)):
-                unchanged = insist_sound(model, spec)
-            if spec and not unchanged:
-                spec = replace(spec, precision=precision_now(spec, backend.stored_precision()))
-            spec = adopt(spec, backend, given) if spec else survey(backend, given)
-            detector = cls(model, backend, spec, given.size)
+            spec = confirm(file.spec, backend, arguments) if file.spec else recognise(backend, arguments)
+            detector = cls(
+                file.path, backend, with_precision_of(spec, backend) if rewritten else spec, arguments.size
+            )
             detector._calibrate(calibration)
         except BaseException:
             backend.close()
@@ -75,14 +100,16 @@ class Detector(Runner):
         return detector
 
     @classmethod
-    def pretrained(cls, name: str, **options: Any) -> Self:
-        """Load a catalogue model, downloading it once if it does not ship with detsdk."""
-        names = options.pop("names", None) or catalogue.lookup(name).names
-        return cls.from_file(catalogue.fetch(name), names=names, **options)
+    @checked_options
+    def pretrained(cls, name: str, **options: Unpack[LoadOptions]) -> Self:
+        """Load the catalogue's model `name`, downloading it once if need be. `options` are those of `from_file`."""
+        options["names"] = options.get("names") or catalogue.lookup(name).names
+        return cls.from_file(catalogue.fetch(name), **options)
 
     @classmethod
-    def load(cls, model: PathLike, **options: Any) -> Self:
-        """Load a catalogue name or a path, as the command line does."""
+    @checked_options
+    def load(cls, model: PathLike, **options: Unpack[LoadOptions]) -> Self:
+        """Load `model`, a catalogue name or a path, as the command line does. `options` are those of `from_file`."""
         if catalogue.is_catalogue_name(model):
             return cls.pretrained(str(model), **options)
         return cls.from_file(model, **options)
@@ -124,20 +151,26 @@ class Detector(Runner):
         folder = tempfile.TemporaryDirectory(prefix="detsdk-")
         Bundle.unpack(files, Path(folder.name))
         path = Path(folder.name, name)
-        detector = cls(path, open_backend(path, options), spec, size)
+        detector = cls(path, open_backend(read_model(path), options), spec, size)
         weakref.finalize(detector.backend, folder.cleanup)
         detector._calibrate(calibration)
         return detector
 
     def _calibrate(self, folder: PathLike | None) -> None:
-        if folder is not None:
-            self.backend.calibrate(self.preprocess(image)[0].copy() for image in list_images(folder))
-            self._calibration = Path(folder).resolve()
-        elif self.backend.needs_calibration:
+        if not isinstance(self.backend, Quantising):
+            if folder is not None:
+                raise OptionError(
+                    "Calibration images have no use unless a chip's arithmetic is emulated. Pass precision='int8' or "
+                    "'int16' (--precision) with a .prototxt, or leave them out."
+                )
+        elif folder is None:
             raise OptionError(
                 f"Emulating {self.runtime.precision} needs value ranges. "
                 "Pass calibration= (--calibration) with a folder of 20 to 50 typical images."
             )
+        else:
+            self.backend.calibrate(self.preprocess(image)[0].copy() for image in list_images(folder))
+            self._calibration = Path(folder).resolve()
 
 
 def usable_cpus() -> int:

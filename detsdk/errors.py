@@ -9,6 +9,10 @@ class OptionError(DetsdkError, ValueError):
     """An argument is out of range or does not suit the model."""
 
 
+class UnknownOptionError(OptionError, TypeError):
+    """A function was given a keyword that it does not have."""
+
+
 class ImageError(DetsdkError):
     """An image or video cannot be read."""
 

@@ -8,20 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from detsdk.arrays import Array, Cells, Size
-from detsdk.backends.base import Backend, Runtime
+from detsdk.arrays import Array, Size
+from detsdk.backends.base import Backend, Runtime, SparseRun
 from detsdk.detections import Detections
-from detsdk.identify import Given, tensor_format
+from detsdk.identify import parse_size, tensor_writer
 from detsdk.media.image import ImageLike, load_image
-from detsdk.pipeline.decode import decode, decode_cells, logit_cutoff
+from detsdk.options import checked_options
+from detsdk.pipeline.decode import decode, screening
 from detsdk.pipeline.letterbox import Letterbox, round_up
 from detsdk.pipeline.select import Classes, Selection, select
-from detsdk.pipeline.tensor import TensorWriter
 from detsdk.spec import ModelSpec
 
 log = logging.getLogger("detsdk")
 
-_FEWEST_GATED_VALUES = 24  # narrower heads cost less than gating them does
+_FEWEST_SPARSE_VALUES = 24  # narrower heads cost less than picking their cells does
 
 
 class Runner:
@@ -33,13 +33,15 @@ class Runner:
         self.size = _usable_size(spec, size)
         """The canvas, or the long side if the canvas follows the image."""
         self.backend = backend
-        self._writer = TensorWriter(tensor_format(backend, spec))
-        self._gated = _prepare_gate(backend, spec)
+        self._writer = tensor_writer(backend, spec)
+        self._sparse = _sparse_run(backend, spec)
 
     @property
     def runtime(self) -> Runtime:
+        """What really runs the model."""
         return self.backend.runtime
 
+    @checked_options
     def detect(
         self,
         image: ImageLike,
@@ -51,7 +53,17 @@ class Runner:
         agnostic: bool = False,
         multi_label: bool = False,
     ) -> Detections:
-        """Find objects in a uint8 BGR, BGRA or grey array, a Pillow image, a path or encoded bytes."""
+        """Find the objects in one image.
+
+        Args:
+            image: A uint8 BGR, BGRA or grey array, a Pillow image, a path, an open file or encoded bytes.
+            confidence: Keep the objects that score more than this.
+            iou: Of two boxes that overlap by more than this, keep the surer.
+            max_detections: Keep at most this many.
+            classes: Keep only these, by id or by name.
+            agnostic: Let boxes of different classes suppress one another.
+            multi_label: Report every class of a box that passes, not just its best.
+        """
         selection = Selection(confidence, iou, max_detections, classes, agnostic, multi_label)
         tensor, letterbox = self.preprocess(image)
         return self.postprocess(self.forward(tensor, confidence), letterbox, selection)
@@ -59,7 +71,7 @@ class Runner:
     def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
         """The first stage of `detect`. This thread's next call reuses the tensor."""
         pixels = load_image(image)
-        letterbox = Letterbox.fit((pixels.shape[1], pixels.shape[0]), self.size, self.spec.alignment)
+        letterbox = Letterbox.for_image(pixels, self.size, self.spec)
         return self._writer.write(pixels, letterbox), letterbox
 
     def forward(self, tensor: Array, confidence: float | None = None) -> list[Any]:
@@ -67,22 +79,21 @@ class Runner:
 
         Given the `confidence` that will follow, it may compute only the cells that can reach it, as `Cells`.
         """
-        if self._gated and confidence is not None:
-            return self.backend.run_gated(tensor, logit_cutoff(confidence))
+        if self._sparse and confidence is not None:
+            return self._sparse(tensor, screening(self.spec, confidence)[1])
         batch = self.backend.input.shape[0] or 1
         outputs = self.backend.run(tensor if batch == 1 else np.repeat(tensor, batch, 0), self.spec.outputs)
         return [output[:1] for output in outputs]
 
     def postprocess(self, outputs: Sequence[Any], letterbox: Letterbox, selection: Selection) -> Detections:
         """The last stage: decoding, NMS and mapping back."""
-        decoder = decode_cells if isinstance(outputs[0], Cells) else decode
-        rows = decoder(outputs, self.spec, letterbox.canvas, selection.confidence)
-        return select(rows, self.spec, letterbox, selection)
+        candidates = decode(outputs, self.spec, letterbox.canvas, selection.confidence)
+        return select(candidates, self.spec, letterbox, selection)
 
     def with_size(self, size: int | Size) -> Self:
-        """This model on another canvas. The two share the loaded runtime, so closing one closes both."""
+        """This model at another `size`. The two share the loaded runtime, so closing one closes both."""
         resized = copy.copy(self)
-        resized.size = _usable_size(self.spec, Given.parse(size).size)
+        resized.size = _usable_size(self.spec, parse_size(size))
         return resized
 
     def __copy__(self) -> Self:
@@ -91,6 +102,7 @@ class Runner:
         return twin
 
     def close(self) -> None:
+        """Free the runtime's memory and devices."""
         self.backend.close()
 
     def __enter__(self) -> Self:
@@ -100,13 +112,20 @@ class Runner:
         self.close()
 
 
-def _prepare_gate(backend: Backend, spec: ModelSpec) -> bool:
-    """Nearly all that a wide head computes is thrown away, so let objectness say where the rest is needed."""
-    width = spec.values_per_anchor
-    plain = (spec.layout, spec.activation) == ("planes", "logits") and backend.input.shape[0] in (None, 1)
-    if not plain or spec.anchors is None or width < _FEWEST_GATED_VALUES:
-        return False
-    return backend.prepare_gate(spec.outputs, range(4, width * len(spec.anchors[0]), width))
+def _sparse_run(backend: Backend, spec: ModelSpec) -> SparseRun | None:
+    """Nearly all that a wide head computes is thrown away, so let a few channels say where the rest is needed."""
+    (width, *more), (part, _) = spec.widths, screening(spec, 0)
+    if (
+        more
+        or spec.layout != "planes"
+        or backend.input.shape[0] not in (None, 1)
+        or width < _FEWEST_SPARSE_VALUES * part.count
+    ):
+        return None
+    starts = range(0, width * (len(spec.anchors[0]) if spec.anchors else 1), width)
+    return backend.sparse(
+        spec.outputs, [start + channel for start in starts for channel in range(part.start, part.end)]
+    )
 
 
 def _usable_size(spec: ModelSpec, asked: int | Size | None) -> int | Size:

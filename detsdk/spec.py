@@ -1,137 +1,165 @@
-"""ModelSpec: everything that turns a model's tensors into boxes, as versioned JSON."""
+"""ModelSpec: how a model is fed, and how its tensors become boxes. docs/spec.md describes the stored JSON."""
 
 import json
-import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from detsdk.arrays import Size
-from detsdk.errors import ModelFileError
+from annotated_types import Ge, Gt, Interval, MinLen
 
 FORMAT = 2
 METADATA_KEY = "detsdk"
 DEFAULT_LONG_SIDE = 640
 MAX_CANVAS_SIDE = 8192
+_BACKBONE_STRIDE = 32  # a backbone reaches this even if no head is there
 
-Anchors: TypeAlias = tuple[tuple[tuple[float, float], ...], ...]
+Count: TypeAlias = Annotated[int, Ge(0)]
+Side: TypeAlias = Annotated[int, Interval(ge=1, le=MAX_CANVAS_SIDE)]
+Positive: TypeAlias = Annotated[int | float, Gt(0)]
+Anchors: TypeAlias = tuple[Annotated[tuple[tuple[Positive, Positive], ...], MinLen(1)], ...]
 """Per stride and per anchor, a width and a height in canvas pixels."""
+Role: TypeAlias = Literal["box", "objectness", "classes", "points"]
+Activation: TypeAlias = Literal["none", "sigmoid", "logit", "tanh", "exp", "softmax", "bins"]
 
 PER_STRIDE_LAYOUTS = ("planes", "rows", "cells")
-RAW_LAYOUTS = (*PER_STRIDE_LAYOUTS, "stacked")
-_CHOICES = {
-    "family": ("yolov5", "yolov8"),
-    "layout": (*RAW_LAYOUTS, "decoded", "columns"),
-    "activation": ("logits", "sigmoid", "sigmoid_except_landmarks"),
-    "channel_order": ("rgb", "bgr"),
-    "pixel_max": (1, 255),
-    "channels": (1, 3),
-    "precision": ("fp32", "fp16", "bf16", "int8", "int16"),
-}
+DECODED_LAYOUTS = ("decoded", "columns")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSpec:
-    """What a model takes and gives. docs/spec.md describes each field."""
+class Preprocess:
+    """How an image becomes the input tensor: (pixel * pixel_max / 255 - mean) / deviation."""
 
-    family: str = "yolov5"
-    names: tuple[str, ...]
-    landmarks: int
-    strides: tuple[int, ...]
-    anchors: Anchors | None
-    layout: str
-    activation: str = "logits"
-    outputs: tuple[str, ...]
-    size: Size | None = None
-    long_side: int = DEFAULT_LONG_SIDE
-    channel_order: str = "rgb"
-    pixel_max: int = 1
-    channels: int = 3
-    precision: str = "fp32"
+    channels: Literal[1, 3] = 3
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    pixel_max: Literal[1, 255] = 1
+    """What white is before the mean is taken off."""
+    mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """In the input's channel order, as the deviation is. A grey model uses the first."""
+    deviation: tuple[Positive, Positive, Positive] = (1.0, 1.0, 1.0)
+    fill: Annotated[int, Interval(ge=0, le=255)] = 114
+    """The grey of the canvas around the image."""
+    placement: Literal["centre", "corner", "stretch"] = "centre"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Where a prediction keeps the values of one role."""
+
+    output: Count
+    """Which of the tensors of a stride, or of the tables, holds them."""
+    start: Count
+    count: Annotated[int, Ge(1)]
+    activations: Annotated[tuple[Activation, ...], MinLen(1)]
+    """What is still to be applied. A second one is for a box's last two values, or for each point's score."""
+
+    @property
+    def end(self) -> int:
+        return self.start + self.count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    """What a model's outputs hold. A head that is one tensor and one that is several differ only in `parts`."""
+
+    layout: Literal["planes", "rows", "cells", "stacked", "decoded", "columns"]
+    outputs: Annotated[tuple[str, ...], MinLen(1)]
+    """The tensors' names, stride by stride."""
+    strides: Annotated[tuple[Side, ...], MinLen(1)]
+    anchors: Anchors | None = None
+    """None if each cell makes one prediction and measures it in strides, or if the graph applies them."""
+    landmarks: Count = 0
+    parts: Mapping[Role, Part]
+    box_code: str
+    """The name of its formula in `pipeline.box_codes`, as `point_code` is."""
+    point_code: str = "pixels"
+    score_powers: tuple[Positive, Positive] = (1, 1)
+    """The confidence is the objectness to the first of these, times the class score to the second."""
+    nms: bool = True
+    """False for a model that was trained to give each object once."""
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The values per prediction in each tensor of a stride."""
+        ends = {part.output: part.end for part in sorted(self.parts.values(), key=lambda part: part.end)}
+        return tuple(ends.get(output, 0) for output in range(max(ends) + 1))
+
+    @property
+    def alignment(self) -> int:
+        """What a canvas's sides must be multiples of."""
+        return max(*self.strides, _BACKBONE_STRIDE)
+
+    @property
+    def activation(self) -> str:
+        """Format 1's summary of the parts' activations, which firmware may still read."""
+        if self.parts["classes"].activations != ("none",):
+            return "logits"
+        raw_points = self.layout not in DECODED_LAYOUTS and "points" in self.parts
+        squashed = not raw_points or self.parts["points"].activations[0] == "logit"
+        return "sigmoid" if squashed else "sigmoid_except_landmarks"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec(Preprocess, Head):
+    """All that is known of a model: its `Preprocess`, its `Head`, and these."""
+
+    __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
+
+    family: str
+    names: Annotated[tuple[str, ...], MinLen(1)]
+    size: tuple[Side, Side] | None = None
+    """Width and height, or None if it takes any canvas."""
+    long_side: Side = DEFAULT_LONG_SIDE
+    precision: Literal["fp32", "fp16", "bf16", "int8", "int16"] = "fp32"
     sha256: str | None = None
     checksum: str | None = None
     check: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     sources: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     """Where each fact came from. It describes one load, so it is not stored."""
 
-    @property
-    def values_per_anchor(self) -> int:
-        return 5 + 2 * self.landmarks + len(self.names)
-
-    @property
-    def alignment(self) -> int:
-        """What a canvas's sides must be multiples of. A backbone reaches 32 even if no head is there."""
-        return max(*self.strides, 32)
-
     def to_dict(self) -> dict[str, Any]:
-        stored = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "sources"}
-        return {"format": FORMAT, **stored}
+        facts = facts_of(self, ModelSpec) | {
+            "parts": {role: asdict(part) for role, part in self.parts.items()}
+        }
+        first = {"format": FORMAT, "family": self.family, "names": self.names, "activation": self.activation}
+        return first | {name: value for name, value in facts.items() if name != "sources"}
 
     def to_json(self) -> str:
         """ASCII JSON with one field a line."""
-        lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in self.to_dict().items())
-        return "{\n" + ",\n".join(lines) + "\n}\n"
+        return one_field_a_line(self.to_dict())
 
     def to_metadata(self) -> dict[str, str]:
         """`stride` and `names` are there for loaders that were written for upstream's export."""
         names = repr(dict(enumerate(self.names)))
         return {METADATA_KEY: self.to_json(), "stride": str(self.alignment), "names": names}
 
-    @classmethod
-    def from_json(cls, text: str, origin: str) -> "ModelSpec":
-        """Parse and validate a stored spec. `origin` says where it was found."""
-        try:
-            stored = json.loads(text)
-            if not isinstance(stored, dict) or not _is_whole(stored.get("format"), 1):
-                raise ValueError("it has no format number")
-            if stored.pop("format") > FORMAT:
-                raise ModelFileError(f"The {origin} was written by a newer detsdk. Upgrade detsdk.")
-            known = {item.name: item for item in fields(cls) if item.name != "sources"}
-            if unknown := stored.keys() - known.keys():
-                raise ValueError(f"unknown field {min(unknown)!r}")
-            for name, item in known.items():
-                if item.default is MISSING and name not in stored:
-                    raise ValueError(f"{name!r} is missing")
-            spec = cls(
-                **{name: _as_tuples(value) for name, value in stored.items()},
-                sources=dict.fromkeys(known, origin),
-            )
-            if fault := spec.fault():
-                raise ValueError(fault)
-        except (ValueError, RecursionError) as error:
-            raise ModelFileError(f"The {origin} is damaged: {error}. Mend it, or export again.") from error
-        return spec
 
-    def fault(self) -> str | None:
-        """The first reason why these facts cannot describe a model."""
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                return f"{name!r} must be one of {choices}"
-        for name in ("names", "outputs"):
-            if not _is_tuple_of(getattr(self, name), lambda item: isinstance(item, str)):
-                return f"{name!r} must be a list of strings"
-        if not _is_whole(self.landmarks, 0):
-            return "'landmarks' must be a count"
-        if not _is_tuple_of(self.strides, _is_side) or list(self.strides) != sorted(set(self.strides)):
-            return "'strides' must be whole numbers in rising order"
-        if not _is_side(self.long_side):
-            return f"'long_side' must be from 1 to {MAX_CANVAS_SIDE}"
-        if self.size is not None and not (_is_tuple_of(self.size, _is_side) and len(self.size) == 2):
-            return f"'size' must be null, or a width and a height from 1 to {MAX_CANVAS_SIDE}"
-        digests = (self.sha256, self.checksum)
-        if not all(isinstance(item, str | None) for item in digests) or not isinstance(
-            self.check, Mapping | None
-        ):
-            return "'sha256' and 'checksum' must be strings, and 'check' an object"
-        if len(self.outputs) != (len(self.strides) if self.layout in PER_STRIDE_LAYOUTS else 1):
-            return f"{len(self.outputs)} outputs do not suit the {self.layout} layout"
-        if self.anchors is None:
-            return "raw heads need 'anchors'" if self.layout in RAW_LAYOUTS else None
-        well_formed = _is_tuple_of(self.anchors, lambda level: _is_tuple_of(level, _is_anchor))
-        if not well_formed or len(self.anchors) != len(self.strides) or len(set(map(len, self.anchors))) > 1:
-            return "'anchors' must hold the same number of positive [width, height] pairs for each stride"
-        return None
+def facts_of(whole: Preprocess | Head, kind: type[Preprocess | Head]) -> dict[str, Any]:
+    """The fields of `whole` that `kind` has, such as a spec's preprocessing."""
+    return {item.name: getattr(whole, item.name) for item in fields(kind)}
+
+
+def pack(widths: tuple[int, ...] = (), /, **roles: tuple[Any, ...]) -> dict[Any, Part]:
+    """Parts that follow one another, each given as its count and activations. One of no values is left out.
+
+    They run on through tensors of the given `widths`, or lie in one.
+    """
+    parts, output, start = {}, 0, 0
+    for role, (count, *activations) in roles.items():
+        if count:
+            parts[role] = Part(output, start, count, tuple(activations))
+            start += count
+        if output < len(widths) and start >= widths[output]:
+            output, start = output + 1, 0
+    return parts
+
+
+def one_field_a_line(facts: Mapping[str, Any]) -> str:
+    return (
+        "{\n"
+        + ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in facts.items())
+        + "\n}\n"
+    )
 
 
 def spec_path(model: Path) -> Path:
@@ -139,28 +167,8 @@ def spec_path(model: Path) -> Path:
     return model.with_name(f"{model.name}.spec.json")
 
 
-def head_names(strides: tuple[int, ...]) -> tuple[str, ...]:
-    """The names that detsdk gives to per-stride outputs."""
-    return tuple(f"det_stride_{stride}" for stride in strides)
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
-
-
-def _is_tuple_of(value: Any, accepts: Any) -> bool:
-    return isinstance(value, tuple) and len(value) > 0 and all(map(accepts, value))
-
-
-def _is_whole(value: Any, least: int) -> bool:
-    return type(value) is int and value >= least
-
-
-def _is_side(value: Any) -> bool:
-    return _is_whole(value, 1) and value <= MAX_CANVAS_SIDE
-
-
-def _is_anchor(pair: Any) -> bool:
-    return (
-        _is_tuple_of(pair, lambda side: type(side) in (int, float) and 0 < side < math.inf) and len(pair) == 2
-    )
+def head_names(strides: tuple[int, ...], parts: Mapping[Role, Part]) -> tuple[str, ...]:
+    """The names that detsdk gives to per-stride outputs. Those of a split head start with their first role."""
+    roles = {part.output: str(role) for role, part in parts.items() if part.start == 0}
+    prefixes = [roles[output] for output in sorted(roles)] if len(roles) > 1 else ["det"]
+    return tuple(f"{prefix}_stride_{stride}" for stride in strides for prefix in prefixes)

@@ -1,98 +1,11 @@
-"""One module per kind of model file, imported on first use. Each has `load(path, options)`."""
+"""One module per runtime, imported on first use."""
 
 import importlib
-from dataclasses import dataclass
-from pathlib import Path
 
 from detsdk.backends.base import Backend, RunOptions
-from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.files import beside
+from detsdk.formats import format_of
+from detsdk.formats.model_file import ModelFile
 
 
-@dataclass(frozen=True)
-class _Kind:
-    module: str
-    weights_suffix: str | None = None
-    """Set when the weights are in a second file."""
-
-
-_KINDS = {
-    ".onnx": _Kind("ort"),
-    ".pt": _Kind("checkpoint"),
-    ".param": _Kind("ncnn", ".bin"),
-    ".mnn": _Kind("mnn"),
-    ".prototxt": _Kind("nnie_emulator", ".caffemodel"),
-    ".wk": _Kind("nnie_board"),
-    ".tnnproto": _Kind("tnn", ".tnnmodel"),
-    ".mlpackage": _Kind("coreml"),
-    ".torchscript": _Kind("torchscript"),
-}
-_GRAPH_SUFFIX = {kind.weights_suffix: suffix for suffix, kind in _KINDS.items() if kind.weights_suffix}
-_ENGINE_SUFFIXES = (".engine", ".trt", ".plan")
-_LFS_POINTER = b"version https://git-lfs"
-
-
-def open_backend(path: Path, options: RunOptions) -> Backend:
-    """Load the file that `locate_model` returned."""
-    module = importlib.import_module(f"{__name__}.{_KINDS[path.suffix.lower()].module}")
-    return module.load(path, options)
-
-
-def locate_model(path: Path) -> Path:
-    """The file to load, given that file, its weights or a folder that holds one model."""
-    suffix = path.suffix.lower()
-    if suffix in _ENGINE_SUFFIXES:
-        raise UnsupportedModelError(
-            f"{path.name} is a TensorRT engine, which detsdk does not run. Write its graph with `detsdk export "
-            "MODEL --to tensorrt`, and load that ONNX file with device='tensorrt'."
-        )
-    if path.is_dir() and suffix not in _KINDS:
-        return _only_model_in(path)
-    if not path.exists():
-        raise ModelFileError(f"{path} does not exist. Check the path of the model.")
-    if suffix in _GRAPH_SUFFIX:
-        return _companion(path, _GRAPH_SUFFIX[suffix])
-    if suffix not in _KINDS:
-        raise ModelFileError(f"{path.name} is not a kind of model that detsdk reads: {' '.join(_KINDS)}")
-    return _checked(path)
-
-
-def weights_of(path: Path) -> Path:
-    """The file that holds a model's weights, which is often the model file itself."""
-    suffix = _KINDS[path.suffix.lower()].weights_suffix
-    return path if suffix is None else _companion(path, suffix)
-
-
-def _only_model_in(folder: Path) -> Path:
-    models = sorted(
-        path for path in folder.iterdir() if path.suffix.lower() in _KINDS and not path.name.startswith(".")
-    )
-    if not models:
-        raise ModelFileError(f"{folder} holds no model file ({' '.join(_KINDS)}). Check the path.")
-    if len(models) > 1:
-        names = ", ".join(path.name for path in models)
-        raise ModelFileError(f"{folder} holds several models ({names}). Give the path of one.")
-    return _checked(models[0])
-
-
-def _companion(path: Path, suffix: str) -> Path:
-    if not (companion := beside(path, suffix)).exists():
-        raise ModelFileError(f"{companion} is missing. Put it beside {path.name}.")
-    return _checked(companion)
-
-
-def _checked(path: Path) -> Path:
-    if path.is_dir() and path.suffix.lower() == ".mlpackage":
-        return path
-    try:
-        with path.open("rb") as stream:
-            start = stream.read(64)
-    except OSError as error:
-        raise ModelFileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if not start:
-        raise ModelFileError(f"{path} is empty. Copy or download it again.")
-    if start.startswith(_LFS_POINTER):
-        raise ModelFileError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise ModelFileError(f"{path} is a web page, not the model. Download the raw file.")
-    return path
+def open_backend(file: ModelFile, options: RunOptions) -> Backend:
+    return importlib.import_module(f"detsdk.{format_of(file.path).backend}").load(file, options)

@@ -1,8 +1,9 @@
 """The seam between detsdk and a runtime: tensors in, tensors out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Runtime:
     threads: int
     precision: str = "fp32"
     emulates: str | None = None
-    """Set when this runtime stands in for another, such as "tnn" or "nnie"."""
+    """Set when this runtime stands in for another."""
 
     def __str__(self) -> str:
         actual = (
@@ -45,7 +46,7 @@ class InputInfo:
     shape: tuple[int | None, ...]
     """None marks an axis that the file leaves free."""
     dtype: np.dtype
-    channel_order: str | None = None
+    channel_order: Literal["rgb", "bgr"] | None = None
     """Set where the runtime or the file itself settles it."""
 
     @property
@@ -68,6 +69,17 @@ class InputInfo:
         return (width, height) if width and height else None
 
 
+SparseRun: TypeAlias = Callable[[Array, float], list[Cells]]
+"""From a batch of one, and the value that counts as high."""
+
+
+@runtime_checkable
+class Quantising(Protocol):
+    """A backend that emulates a chip's precision. Until it has seen typical inputs, it runs in float."""
+
+    def calibrate(self, tensors: Iterable[Array]) -> None: ...
+
+
 class Backend(ABC):
     """One loaded model. It is safe to share between threads, and its results are the caller's to keep."""
 
@@ -75,7 +87,6 @@ class Backend(ABC):
     input: InputInfo
     output_names: tuple[str, ...]
     metadata: Mapping[str, str]
-    needs_calibration = False
     _closed = False
 
     def run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
@@ -84,16 +95,9 @@ class Backend(ABC):
             raise InferenceError(f"The model has no output {missing[0]!r}, only {list(self.output_names)}.")
         return self._run(self._checked(tensor), names)
 
-    def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
-        """Get ready for `run_gated` on these outputs. False if this runtime or model cannot gain from it."""
-        return False
-
-    def run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
-        """For a batch of one, only those cells of each output where a gate channel exceeds `cutoff`."""
-        return self._run_gated(self._checked(tensor), cutoff)
-
-    def _run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
-        raise NotImplementedError
+    def sparse(self, names: Sequence[str], channels: Sequence[int]) -> SparseRun | None:
+        """A faster way to these outputs, at just the cells where one of `channels` is high. None if there is none."""
+        return None
 
     def _checked(self, tensor: Array) -> Array:
         if self._closed:
@@ -112,10 +116,6 @@ class Backend(ABC):
     def stored_precision(self) -> str:
         """What the file holds its weights in. It may read the file again."""
         return "fp32"
-
-    def calibrate(self, tensors: Iterable[Array]) -> None:
-        """Measure value ranges for an emulated precision. Until then, such a backend runs in float."""
-        raise OptionError("calibration= is for emulating NNIE's precisions on a .prototxt. Leave it out.")
 
     def close(self) -> None:
         """Free the runtime's resources. Closing twice is harmless."""

@@ -14,13 +14,14 @@ from detsdk.backends.quiet import native_stdout_hidden
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.extras import require
 from detsdk.formats import mnn_file
+from detsdk.formats.model_file import ModelFile
 
 with native_stdout_hidden():
     MNN = require("MNN", "mnn")
 
 
-def load(path: Path, options: RunOptions) -> Backend:
-    return MnnBackend(path, options)
+def load(file: ModelFile, options: RunOptions) -> Backend:
+    return MnnBackend(file.path, options)
 
 
 class MnnBackend(Backend):

@@ -6,22 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from detsdk.arrays import Array, Cells
-from detsdk.backends import weights_of
-from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, check_precision
-from detsdk.backends.ncnn_gate import Gate, is_pointwise
+from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, SparseRun, check_precision
 from detsdk.backends.ncnn_net import extract, load_net, ncnn
+from detsdk.backends.ncnn_sparse import SparseHead, is_plain_head
 from detsdk.errors import UnsupportedModelError
 from detsdk.formats.metadata import read_side_file, stated_size
+from detsdk.formats.model_file import ModelFile
 from detsdk.formats.ncnn_param import read_param
 from detsdk.formats.ncnn_shapes import baked_size
+from detsdk.formats.table import weights_of
 
 _FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")  # it precedes each float16 kernel
 _FIRST_KERNEL_WITHIN = 1 << 20
 _INT8_SCALES = 8
 
 
-def load(path: Path, options: RunOptions) -> Backend:
-    return NcnnBackend(path, options)
+def load(file: ModelFile, options: RunOptions) -> Backend:
+    return NcnnBackend(file.path, options)
 
 
 class NcnnBackend(Backend):
@@ -52,21 +53,21 @@ class NcnnBackend(Backend):
             return "int8"
         return "fp16" if self._halved else "fp32"
 
-    def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
+    def sparse(self, names: Sequence[str], channels: Sequence[int]) -> SparseRun | None:
         makers = {name: layer for layer in self._layers for name in layer.outputs}
-        if self._options.device != "cpu" or not all(is_pointwise(makers[name]) for name in names):
-            return False
-        self._gates = [Gate(self._net, makers[name], channels, self._options) for name in names]
-        return True
+        if self._options.device != "cpu" or not all(is_plain_head(makers[name]) for name in names):
+            return None
+        self._heads = [SparseHead(self._net, makers[name], channels, self._options) for name in names]
+        return self._run_sparse
 
     def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
         blobs = extract(self._net, self._input_name, tensor[0], names, self._writes_input)
         return [blob[None] for blob in blobs]
 
-    def _run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
-        net = self._net  # held, in case another thread closes the model
-        features = self._run(tensor, [gate.features for gate in self._gates])
-        return [gate.cells(net, blob[0], cutoff) for gate, blob in zip(self._gates, features, strict=True)]
+    def _run_sparse(self, tensor: Array, cutoff: float) -> list[Cells]:
+        tensor, net = self._checked(tensor), self._net  # held, in case another thread closes the model
+        features = self._run(tensor, [head.features for head in self._heads])
+        return [head.cells(net, blob[0], cutoff) for head, blob in zip(self._heads, features, strict=True)]
 
     def _release(self) -> None:
         del self._net

@@ -7,17 +7,27 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array, Cells
-from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, check_precision
+from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, SparseRun, check_precision
 from detsdk.backends.ort_providers import Device, onnxruntime, open_session
 from detsdk.errors import DetsdkError, InferenceError, UnsupportedModelError
+from detsdk.formats import format_of, onnx_file
+from detsdk.formats.model_file import ModelFile
+from detsdk.graph.proto import messages
+from detsdk.graph.sparse_heads import CUTOFF_INPUT, sparse_heads
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
-# The gated graph is a second copy of the weights, and the last layers are too small a part of a larger model.
-_MOST_GATED_BYTES = 40_000_000
+# The sparse graph is a second copy of the weights, and the last layers are too small a part of a larger model.
+_MOST_SPARSE_BYTES = 40_000_000
 
 
-def load(path: Path, options: RunOptions) -> Backend:
-    return OrtBackend(path, options)
+def load(file: ModelFile, options: RunOptions) -> Backend:
+    # By path, an ONNX file finds its external weights.
+    model = (
+        file.path
+        if file.graph is None or file.path.suffix.lower() == ".onnx"
+        else file.graph.SerializeToString()
+    )
+    return OrtBackend(model, options, format_of(file.path).emulates)
 
 
 class OrtBackend(Backend):
@@ -30,7 +40,7 @@ class OrtBackend(Backend):
         on_tensorrt = self._device.kind == "tensorrt"
         self._session = open_session(model, RunOptions(options.threads) if on_tensorrt else options)
         size = model.stat().st_size if isinstance(model, Path) else len(model)
-        self._gateable = model if size <= _MOST_GATED_BYTES and options.device == "cpu" else None
+        self._source: Any = model if size <= _MOST_SPARSE_BYTES and options.device == "cpu" else None
         self._options, self._path = options, model if isinstance(model, Path) else None
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _DTYPES:
@@ -50,31 +60,23 @@ class OrtBackend(Backend):
             self._session = TensorRtSession(model, options, self._session, self._input_name, self.input)
 
     def stored_precision(self) -> str:
-        from detsdk.formats import onnx_file
-
         return onnx_file.stored_precision(self._path) if self._path else "fp32"
 
-    def prepare_gate(self, names: Sequence[str], channels: Sequence[int]) -> bool:
-        model = self._gateable
-        if model is None or self.input.dtype.itemsize == 2:
-            return False
-        from detsdk.backends import ort_gate
-
-        graph = ort_gate.gated_graph(
-            model.read_bytes() if isinstance(model, Path) else model, names, channels
-        )
-        if graph is not None:
-            self._gated_session = open_session(graph, self._options)
-            self._cutoff_name = ort_gate.CUTOFF_INPUT
-        return graph is not None
+    def sparse(self, names: Sequence[str], channels: Sequence[int]) -> SparseRun | None:
+        if self._source is None or self.input.dtype.itemsize == 2:
+            return None
+        model = messages.ModelProto.FromString(self._path.read_bytes() if self._path else self._source)
+        if not sparse_heads(model, names, channels):
+            return None
+        self._sparse_session = open_session(model.SerializeToString(), self._options)
+        return self._run_sparse
 
     def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
         return self._call(self._session, list(names), tensor, {})
 
-    def _run_gated(self, tensor: Array, cutoff: float) -> list[Cells]:
-        results = self._call(
-            self._gated_session, None, tensor, {self._cutoff_name: np.array(cutoff, np.float32)}
-        )
+    def _run_sparse(self, tensor: Array, cutoff: float) -> list[Cells]:
+        tensor = self._checked(tensor)
+        results = self._call(self._sparse_session, None, tensor, {CUTOFF_INPUT: np.array(cutoff, np.float32)})
         return list(map(Cells, results[::2], results[1::2]))
 
     def _call(
@@ -89,4 +91,4 @@ class OrtBackend(Backend):
             raise InferenceError(f"ONNX Runtime failed on the shape {tensor.shape}: {error}") from error
 
     def _release(self) -> None:
-        self._session = self._gated_session = self._gateable = None
+        self._session = self._sparse_session = self._source = None

@@ -151,7 +151,7 @@ def _convolves_in_float16(model: Path | bytes) -> bool:
     """Not so for float16 kernels that the graph widens before it uses them."""
     from google.protobuf.message import DecodeError
 
-    from detsdk.formats.onnx_proto import messages
+    from detsdk.graph.proto import messages
 
     try:
         graph = messages.ModelProto.FromString(model.read_bytes() if isinstance(model, Path) else model).graph

@@ -1,6 +1,7 @@
 """`detsdk inspect` and `detsdk models`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,7 +9,7 @@ import click
 from detsdk.catalogue import CATALOGUE
 from detsdk.cli import options
 from detsdk.cli.terminal import say, say_json, table
-from detsdk.tasks.inspection import inspect_model
+from detsdk.tasks.inspection import format_report, inspect_model
 
 _NAMES_SHOWN = 5
 
@@ -27,10 +28,8 @@ def inspect(model: str, save: bool, as_json: bool, **loading: Any) -> None:
         say_json(report)
         return
     say(report["path"])
-    if "nnie" in report:
-        from detsdk.tasks.inspect_nnie import render
-
-        say(render(report["nnie"]))
+    if further := format_report(Path(report["path"])):
+        say(further[1].render(report[further[0]]))
     if "error" in report:
         say(f"It cannot be run as a detector here. {report['error']}")
         return
@@ -66,6 +65,11 @@ def _lines(fact: str, value: Any) -> list[str]:
         return ["any" if fact == "size" else "none needed"]
     if fact == "anchors":
         return [" ".join(f"{width:g}x{height:g}" for width, height in level) for level in value]
+    if fact == "parts":
+        return [
+            f"{role}: {part['count']} from {part['output']}:{part['start']}, {'/'.join(part['activations'])}"
+            for role, part in value.items()
+        ]
     if fact == "size":
         return [f"{value[0]}x{value[1]}"]
     if fact == "names" and len(value) > _NAMES_SHOWN:

@@ -14,6 +14,7 @@ from detsdk.cli import options
 from detsdk.cli.terminal import progress, say, say_json, table
 from detsdk.errors import DetsdkError, OptionError, OutputError
 from detsdk.media.video_source import is_stream
+from detsdk.options import TiledOptions
 from detsdk.tasks.anonymising import CONFIDENCE, anonymising_options
 from detsdk.tasks.copies import Copies, Crops
 from detsdk.tasks.fingerprint import fingerprint
@@ -22,7 +23,7 @@ from detsdk.tasks.job import Event, Job
 from detsdk.tasks.result_file import FORMATS, ResultFile
 from detsdk.tasks.sources import Source, Sources
 from detsdk.tasks.summary import SURE, Summary
-from detsdk.tasks.tiling import TiledOptions, detect_function
+from detsdk.tasks.tiling import detect_function
 
 
 @click.command()

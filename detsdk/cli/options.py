@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from detsdk.arrays import Size
-from detsdk.identify.anchors import KNOWN_ANCHORS
+from detsdk.families import NAMED_ANCHORS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _NAMES_SUFFIXES = (".txt", ".names", ".yaml", ".yml", ".json")
@@ -24,13 +24,13 @@ def parse_size(context: click.Context, option: click.Parameter, text: str | None
 
 
 def _parse_anchors(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    if text is None or text in KNOWN_ANCHORS:
+    if text is None or text in NAMED_ANCHORS:
         return text
     try:
         return [float(word) for word in re.findall(r"[^\s,;x()\[\]]+", text)]
     except ValueError as error:
         raise click.BadParameter(
-            f'write numbers, as in "10,13 16,30 ...", or {", ".join(KNOWN_ANCHORS)}'
+            f'write numbers, as in "10,13 16,30 ...", or {", ".join(NAMED_ANCHORS)}'
         ) from error
 
 

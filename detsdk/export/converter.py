@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from detsdk.errors import ExportError
-from detsdk.export.graph import to_proto
+from detsdk.graph.edit import to_proto
 
 SOURCE = "model.onnx"
 _TIMEOUT_SECONDS = 900

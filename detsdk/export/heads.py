@@ -1,46 +1,54 @@
-"""Cuts someone else's export at its head convolutions, and reads the anchors out of what is cut off."""
+"""Cuts someone else's export at its head convolutions, and has its family say what they hold."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from detsdk.arrays import Size
-from detsdk.backends.base import RunOptions
-from detsdk.backends.ort import OrtBackend
+from detsdk.arrays import Array, Size
 from detsdk.errors import ExportError
-from detsdk.export.graph import copy_of, insert, set_outputs, static_shape, tidy, to_proto
-from detsdk.pipeline.layouts import cell_count, level_views
-from detsdk.spec import Anchors, ModelSpec, head_names
-
-_ANCHOR_DECIMALS = 4
-
-
-def cut_at_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> None:
-    """Needs static shapes, at `canvas`."""
-    set_outputs(model, _find_heads(model, spec, canvas), head_names(spec.strides))
+from detsdk.export.running import backend_for
+from detsdk.families import FAMILIES
+from detsdk.families.family import Cut
+from detsdk.formats.spec_file import contradiction
+from detsdk.graph.edit import copy_of, insert, set_outputs, static_shape, tidy
+from detsdk.pipeline.layouts import fits, grid_of
+from detsdk.spec import Head, ModelSpec, facts_of
 
 
-def anchors_in_graph(model: ir.Model, spec: ModelSpec, canvas: Size) -> Anchors:
-    """Evaluates the decoding on all-zero heads, where a box's size is exactly its anchor.
+def cut_at_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> ModelSpec:
+    """Needs static shapes, at `canvas`. Returns the spec of what is left."""
+    family, heads = FAMILIES[spec.family], _last_convolutions(model, spec)
+    assert family.find_heads is not None
+    shapes = [(static_shape(head) or (0, 0))[1:] for head in heads]
+    widths = tuple(shape[0] for shape in shapes if shape[1:] == grid_of(canvas, spec.strides[0])[::-1])
+    if widths:
+        cut = Cut(widths, canvas, partial(_outputs_for_zeros, model, spec))
+        spec = replace(spec, **facts_of(family.find_heads(spec, cut), Head))
+    if not widths or contradiction(spec) or len(heads) != len(spec.outputs) or not fits(spec, shapes, canvas):
+        raise ExportError(
+            f"The last convolutions give {shapes}, which are not the heads of {family.title} for the strides "
+            f"{spec.strides}. Export from the checkpoint instead."
+        )
+    set_outputs(model, heads, spec.outputs)
+    return spec
 
-    This reads the constants however the exporter folded or arranged them.
-    """
+
+def _outputs_for_zeros(model: ir.Model, spec: ModelSpec) -> list[Array]:
     decoder = copy_of(model)
-    for head in _find_heads(decoder, spec, canvas):
+    for head in _last_convolutions(decoder, spec):
         zeros = insert(decoder, head.producer(), "Identity", np.zeros(static_shape(head) or (), np.float32))
         ir.convenience.replace_all_uses_with(head, zeros, replace_graph_outputs=True)
     tidy(decoder)
-    backend = OrtBackend(to_proto(decoder).SerializeToString(), RunOptions(threads=1))
     pixels = np.zeros(static_shape(model.graph.inputs[0]) or (), np.float32)
-    outputs = [output[:1] for output in backend.run(pixels, spec.outputs)]
-    per_cell = outputs[0].shape[1] // sum(cell_count(canvas, stride) for stride in spec.strides)
-    levels = level_views(outputs, "stacked", spec.strides, per_cell, canvas)
-    sizes = np.array([level[:, 0, 2:4] for level in levels], float).round(_ANCHOR_DECIMALS).tolist()
-    return tuple(tuple((width, height) for width, height in level) for level in sizes)
+    return [output[:1] for output in backend_for(decoder).run(pixels, spec.outputs)]
 
 
-def _find_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> list[ir.Value]:
-    """The first convolutions met on the way back from the outputs, finest stride first."""
-    pending = [value for value in model.graph.outputs if value.name in spec.outputs]
+def _last_convolutions(model: ir.Model, spec: ModelSpec) -> list[ir.Value]:
+    """The first met on the way back from the outputs: finest stride first, and then in the order met."""
+    by_name = {value.name: value for value in model.graph.outputs}
+    pending = [by_name[name] for name in reversed(spec.outputs)]
     seen: set[ir.Node] = set()
     heads = []
     while pending:
@@ -53,13 +61,5 @@ def _find_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> list[ir.Value
         elif node.op_type in ("QuantizeLinear", "DequantizeLinear", "ConvInteger", "QLinearConv"):
             raise ExportError(f"Node {node.name} is quantised. Export from the float model instead.")
         else:
-            pending += [value for value in node.inputs if value is not None]
-    heads.sort(key=lambda head: -(static_shape(head) or (0,))[-1])
-    shapes = [static_shape(head) or (0, 0) for head in heads]
-    grids = [(canvas[1] // stride, canvas[0] // stride) for stride in spec.strides]
-    if [shape[2:] for shape in shapes] != grids or any(shape[1] % spec.values_per_anchor for shape in shapes):
-        raise ExportError(
-            f"The last convolutions give {shapes}, which are not one YOLOv5 head for each of the strides "
-            f"{spec.strides}. Export from the .pt checkpoint instead."
-        )
-    return heads
+            pending += [value for value in reversed(node.inputs) if value is not None]
+    return sorted(heads, key=lambda head: -(static_shape(head) or (0,))[-1])

@@ -1,27 +1,30 @@
 """`export_model`: read the source, write the target, verify it, and only then move it into place."""
 
 import tempfile
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from detsdk import catalogue
 from detsdk.arrays import Size
+from detsdk.backends.base import RunOptions
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError, ExportError, IdentificationError, OptionError, VerificationError
 from detsdk.export.placement import place
 from detsdk.export.speed import median_milliseconds
-from detsdk.export.stamp import open_unsealed, stamp, with_room
-from detsdk.export.targets import Job, Target, Written, target_named
+from detsdk.export.targets import Target, Written, target_named
 from detsdk.files import PathLike
-from detsdk.formats.identity import BLANK_CHECKSUM, model_files
-from detsdk.identify import Given
+from detsdk.formats.identity import model_files
+from detsdk.formats.model_file import read_model
+from detsdk.identify import parse_arguments
 from detsdk.media.image import list_images, load_image
+from detsdk.options import AnchorsLike, Names, checked_options
+from detsdk.runner import Runner
 from detsdk.spec import ModelSpec
 from detsdk.verification.agreement import Agreement
 from detsdk.verification.compare import compare
-from detsdk.verification.stored_check import make_check, run_check
+from detsdk.verification.stored_check import run_check
 
 _MOST_CALIBRATION_COMPARED = 16
 _TIMED_ROUNDS = 7
@@ -52,6 +55,7 @@ class Export:
         }
 
 
+@checked_options
 def export_model(
     model: PathLike,
     to: str,
@@ -62,67 +66,67 @@ def export_model(
     precision: str | None = None,
     calibration: PathLike | None = None,
     images: PathLike | None = None,
-    anchors: Any = None,
+    anchors: AnchorsLike | None = None,
     landmarks: int | None = None,
-    names: Sequence[str] | PathLike | None = None,
+    names: Names | None = None,
 ) -> Export:
-    """Export a checkpoint, an ONNX, Caffe or TNN file, or a catalogue model into the folder `out`.
+    """Write a model for a runtime or a chip, and verify it against its source. On a mismatch, nothing is written.
 
-    The result is verified on `images`, or on generated ones. docs/exporting.md describes the options.
+    Args:
+        model: A checkpoint, an ONNX, Caffe or TNN file, or a catalogue name.
+        to: The target, such as "onnx", "ncnn" or "mnn". docs/exporting.md lists them all.
+        out: The folder to write into.
+        size: The default long side, or a fixed (width, height). By default the source's.
+        layout: "planes", "rows" or "decoded". By default the target's fastest.
+        precision: Such as "fp16" or "int8". By default the target's first.
+        calibration: A folder of 20 to 50 typical images, for quantising.
+        images: A folder of pictures to verify on. By default, generated ones.
+        anchors: As `Detector.from_file` takes them for the source, as are `landmarks` and `names`.
     """
     target = target_named(to)
-    # These need the [export] extra, which target_named has just found.
-    from detsdk.export.graph import set_size
+    # These need the export extra, which target_named has just found.
+    from detsdk.export.running import backend_for
     from detsdk.export.source import read_source
-    from detsdk.export.targets.onnx import save_onnx
+    from detsdk.export.writing import write
 
     layout = _chosen("layout", layout, target.layouts, to)
     precision = _chosen("precision", precision, target.precisions, to)
-    size = Given.parse(size).size
+    arguments = parse_arguments(size, anchors, landmarks, names or catalogue.names_for(model))
     if calibration is not None and precision not in target.calibrated:
         raise OptionError(f"Calibration images have no use for {to} at {precision}. Leave them out.")
     samples = () if calibration is None else tuple(list_images(calibration))
     photos = [] if images is None else list_images(images)
-    quantised = precision in target.calibrated and not target.stores_float
+    quantised = precision in target.calibrated and target.quantise is not None
+    if quantised and not samples:
+        raise OptionError(
+            f"{precision} needs value ranges. Pass calibration= (--calibration) with 20 to 50 typical images."
+        )
     if quantised and not photos:  # generated pictures lie outside the calibrated ranges
         photos = list(samples[:_MOST_CALIBRATION_COMPARED])
 
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="detsdk-")))
-
-        def loaded(path: PathLike, **facts: Any) -> Detector:
-            # One thread: the runs are few and small, and several models are open at once.
-            return cleanup.enter_context(Detector.load(path, threads=1, **facts))
-
+        # One thread: the runs are few and small, and several models are open at once.
+        file, options = read_model(catalogue.model_path(model)), RunOptions(threads=1)
         try:
-            original = loaded(model, anchors=anchors, landmarks=landmarks, names=names)
-        except IdentificationError:
+            original = cleanup.enter_context(Detector._open(file, options, replace(arguments, size=None)))
+        except IdentificationError:  # the size asked for may be the only one that the source runs at
             if size is None:
                 raise
-            # The size asked for may be the only one that the source runs at.
-            original = loaded(model, anchors=anchors, landmarks=landmarks, names=names, size=size)
-        source = read_source(original)
-        shared = loaded(save_onnx(source.graph, source.spec, scratch / "cut.onnx"))
-        shared.path = original.path
-        cutting = None if original.path.suffix.lower() == ".pt" else compare(original, shared, photos)
-        if cutting:
+            original = cleanup.enter_context(Detector._open(file, options, arguments))
+        source, cutting = read_source(file, original), None
+        shared: Runner = original
+        if source.was_cut:
+            shared = cleanup.enter_context(Runner(file.path, backend_for(source.graph), source.spec))
+            cutting = compare(original, shared, photos)
             _insist(cutting, "Cut at its heads, the graph no longer matches its source")
 
-        reference = shared.with_size(_canvas(size, source.spec, target, original.spec.size))
-        lossy = precision != "fp32" and not target.stores_float
-        spec = _export_spec(reference, layout, precision, lossy)
-        set_size(source.graph, spec.size)
-        (scratch / "staged").mkdir()
-        written = target.write(
-            Job(source.graph, spec, scratch / "staged", original.path.stem, Path(out), samples)
-        )
-
+        reference = shared.with_size(_canvas(arguments.size, source.spec, target, original.spec.size))
+        held_at = precision if quantised or precision not in target.calibrated else "fp32"
+        written = write(target, source, reference, layout, precision, scratch, Path(out), samples)
         try:
-            with open_unsealed(written.path) as draft:
-                if draft.spec.checksum:
-                    stamp(written.path, draft.spec, make_check(draft, reference.path.name) if lossy else None)
-            result = loaded(written.path)
-            agreement = compare(reference, result, photos, "fp32" if target.stores_float else precision)
+            result = cleanup.enter_context(Detector.from_file(written.path, threads=1))
+            agreement = compare(reference, result, photos, held_at)
         except DetsdkError as error:
             raise VerificationError(
                 f"The {to} export does not run, so nothing was written. {error}"
@@ -160,23 +164,7 @@ def _canvas(
     return (size, size) if target.fixed_size and isinstance(size, int) else size
 
 
-def _export_spec(reference: Detector, layout: str, precision: str, lossy: bool) -> ModelSpec:
-    size, decoded = reference.size, layout == "decoded"
-    check = make_check(reference, reference.path.name)
-    return replace(
-        reference.spec,
-        layout=layout,
-        activation="sigmoid" if decoded else "logits",
-        outputs=("output",) if decoded else reference.spec.outputs,
-        size=None if isinstance(size, int) else size,
-        long_side=size if isinstance(size, int) else max(size),
-        precision=precision,
-        checksum=BLANK_CHECKSUM,
-        check=with_room(check) if lossy else check,
-    )
-
-
-def _with_speed(written: Written, reference: Detector, result: Detector, photo: Path) -> Written:
+def _with_speed(written: Written, reference: Runner, result: Detector, photo: Path) -> Written:
     image = load_image(photo)
     times = median_milliseconds(
         [lambda: reference.detect(image), lambda: result.detect(image)], _TIMED_ROUNDS

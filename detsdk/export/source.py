@@ -5,9 +5,7 @@ models it holds only Conv, ConvTranspose, MaxPool, Resize by a factor, Concat, A
 Slice on channels, and Gather for channel shuffles.
 """
 
-import importlib
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import onnx
 import onnx_ir as ir
@@ -16,24 +14,28 @@ from onnx_ir.passes import common as passes
 from onnxscript.rewriter.rules.common import fuse_batchnorm_into_conv_rule
 
 from detsdk.arrays import Size
-from detsdk.backends.base import RunOptions
-from detsdk.backends.ort import OrtBackend
-from detsdk.detector import Detector
 from detsdk.errors import DetsdkError, ExportError
-from detsdk.export import graph as graphs
-from detsdk.export.heads import anchors_in_graph, cut_at_heads
-from detsdk.export.rewrites.floats import widen_to_float32
-from detsdk.export.rewrites.focus import fold_focus_slices
-from detsdk.export.rewrites.pixels import reverse_input_channels
-from detsdk.export.rewrites.plain_forms import hard_swish_as_product, resize_by_scales, splits_to_slices
-from detsdk.export.rewrites.shuffle import shuffles_to_gathers
-from detsdk.formats.onnx_builder import INPUT_NAME, IR_VERSION, OPSET
-from detsdk.identify import Given, adopt
-from detsdk.spec import DEFAULT_LONG_SIDE, ModelSpec, head_names
+from detsdk.export.heads import cut_at_heads
+from detsdk.export.running import backend_for
+from detsdk.families import FAMILIES
+from detsdk.formats import FORMATS, format_of
+from detsdk.formats.model_file import ModelFile
+from detsdk.graph.builder import INPUT_NAME, IR_VERSION, OPSET
+from detsdk.graph.edit import apply_rules, copy_of, set_size, tidy
+from detsdk.graph.rewrites.floats import widen_to_float32
+from detsdk.graph.rewrites.focus import fold_focus_slices
+from detsdk.graph.rewrites.pixels import take_plain_pixels
+from detsdk.graph.rewrites.plain_forms import hard_swish_as_product, resize_by_scales, splits_to_slices
+from detsdk.graph.rewrites.shuffle import alternations_to_shuffles, shuffles_to_gathers
+from detsdk.identify import confirm
+from detsdk.runner import Runner
+from detsdk.spec import DEFAULT_LONG_SIDE, ModelSpec, Preprocess, facts_of
 
-# Modules of detsdk.formats that have a `read_graph(path)`.
-_READERS = {".pt": "checkpoint", ".prototxt": "caffe", ".tnnproto": "tnn"}
 _FOLD_LIMIT = 1 << 26
+_TO_PLAIN_FORMS = (
+    fold_focus_slices, resize_by_scales, splits_to_slices, hard_swish_as_product, shuffles_to_gathers,
+    alternations_to_shuffles,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -41,71 +43,48 @@ class Source:
     graph: ir.Model
     spec: ModelSpec
     """Its size is None unless the graph is bound to one."""
+    was_cut: bool
 
 
-def read_source(detector: Detector) -> Source:
-    spec = detector.spec
-    if spec.family != "yolov5":
+def read_source(file: ModelFile, original: Runner) -> Source:
+    """`original` is that file, loaded."""
+    family = FAMILIES.get(original.spec.family)
+    if family is None or family.find_heads is None:
         raise ExportError(
-            "detsdk runs YOLOv8 and YOLO11 files but cannot export them. Use `yolo export` with "
-            "format=onnx, ncnn or mnn, and load its result."
+            f"detsdk runs {family.title if family else original.spec.family} files but cannot export them. "
+            "Use their own exporter, such as `yolo export`, and load its result."
         )
-    proto = _read(detector.path)
-    if detector.backend.input.channels_last or spec.pixel_max != 1:
+    if file.graph is None or not format_of(file.path).is_source:
+        sources = " ".join(suffix for suffix, kind in FORMATS.items() if kind.is_source)
         raise ExportError(
-            "The model does not take planar pixels / 255. Export from the .pt checkpoint instead."
+            f"{file.path.name} cannot be a source. Export from the file that it was made from: {sources}"
         )
-    planes = replace(
-        spec,
-        layout="planes",
-        activation="logits",
-        outputs=head_names(spec.strides),
-        channel_order="rgb",
-        precision="fp32",
-        sha256=None,
-        checksum=None,
-        check=None,
-    )
-    if detector.path.suffix.lower() == ".pt":  # built in this form
-        return Source(ir.from_proto(proto), planes)
+    if original.backend.input.channels_last:
+        raise ExportError("The model does not take planar pixels. Export from the checkpoint instead.")
+    spec = replace(original.spec, precision="fp32", sha256=None, checksum=None, check=None)
+    if spec.sources.get("layout") == "checkpoint":  # built in this form
+        return Source(ir.from_proto(file.graph), spec, was_cut=False)
 
+    onnx.load_external_data_for_model(file.graph, str(file.path.parent))
     canvas = spec.size or (DEFAULT_LONG_SIDE, DEFAULT_LONG_SIDE)
-    batch = detector.backend.input.shape[0] or 1  # its reshapes may hold that, until they are cut off
-    model = _simplified(proto, canvas, batch)
-    if spec.layout == "decoded":
-        planes = replace(planes, anchors=anchors_in_graph(model, spec, canvas))
-    cut_at_heads(model, spec, canvas)
-    for rewrite in (
-        fold_focus_slices,
-        resize_by_scales,
-        splits_to_slices,
-        hard_swish_as_product,
-        shuffles_to_gathers,
-    ):
+    batch = original.backend.input.shape[0] or 1  # its reshapes may hold that, until they are cut off
+    model = _simplified(file.graph, canvas, batch)
+    spec = cut_at_heads(model, spec, canvas)
+    for rewrite in _TO_PLAIN_FORMS:
         rewrite(model)
-        graphs.set_size(model, canvas, batch)
+        set_size(model, canvas, batch)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    if spec.channel_order == "bgr":
-        reverse_input_channels(model)
+    take_plain_pixels(model, spec)
     model.graph.inputs[0].name = INPUT_NAME
-    graphs.tidy(model)
-    if fault := planes.fault():
-        raise ExportError(f"The graph does not decode as YOLOv5 does: {fault}. Export from the .pt instead.")
-    size = None if _takes_any_size(model, planes) else canvas
-    graphs.set_size(model, size)
-    return Source(model, replace(planes, size=size))
-
-
-def _read(path: Path) -> onnx.ModelProto:
-    suffix = path.suffix.lower()
-    if suffix == ".onnx":
-        return onnx.load(path, format="protobuf")
-    if suffix not in _READERS:
-        raise ExportError(
-            f"{path.name} cannot be a source. Export from the file that it was made from: "
-            f".onnx {' '.join(_READERS)}"
-        )
-    return importlib.import_module(f"detsdk.formats.{_READERS[suffix]}").read_graph(path)
+    tidy(model)
+    plain = Preprocess(channels=spec.channels, fill=spec.fill, placement=spec.placement)
+    spec = replace(spec, **facts_of(plain, Preprocess))
+    # A model that stretches its pictures has learnt one shape of canvas.
+    size = (
+        None if not (spec.size and spec.placement == "stretch") and _takes_any_size(model, spec) else canvas
+    )
+    set_size(model, size, batch=1)
+    return Source(model, replace(spec, size=size), was_cut=True)
 
 
 def _simplified(proto: onnx.ModelProto, canvas: Size, batch: int) -> ir.Model:
@@ -118,13 +97,13 @@ def _simplified(proto: onnx.ModelProto, canvas: Size, batch: int) -> ir.Model:
         model.ir_version = max(model.ir_version, IR_VERSION)
         passes.RemoveInitializersFromInputsPass()(model)
         widen_to_float32(model)
-        graphs.set_size(model, canvas, batch)
+        set_size(model, canvas, batch)
         onnxscript.optimizer.optimize(model, 4, input_size_limit=_FOLD_LIMIT, output_size_limit=_FOLD_LIMIT)
-        graphs.apply_rules(model, fuse_batchnorm_into_conv_rule)
+        apply_rules(model, fuse_batchnorm_into_conv_rule)
     except (RuntimeError, ValueError) as error:
         raise ExportError(f"The graph cannot be simplified: {error}. Export from the .pt instead.") from error
     passes.ClearMetadataAndDocStringPass()(model)  # exporters leave their machine's paths there
-    graphs.set_size(model, canvas, batch)
+    set_size(model, canvas, batch)
     return model
 
 
@@ -132,11 +111,10 @@ def _takes_any_size(model: ir.Model, spec: ModelSpec) -> bool:
     # A Reshape that is left holds the size that it was simplified at, and might go wrong without failing.
     if any(node.op_type == "Reshape" for node in model.graph):
         return False
-    freed = graphs.copy_of(model)
-    graphs.set_size(freed, None)
+    freed = copy_of(model)
+    set_size(freed, None, batch=1)
     try:
-        backend = OrtBackend(graphs.to_proto(freed).SerializeToString(), RunOptions(threads=1))
-        adopt(replace(spec, size=None), backend, Given())
+        confirm(replace(spec, size=None), backend_for(freed))
     except DetsdkError:
         return False
     return True

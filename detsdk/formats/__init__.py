@@ -1,1 +1,5 @@
-"""Other people's file formats, read into ONNX and written from it."""
+"""The kinds of model file: how each is found, read, and what runs it."""
+
+from detsdk.formats.table import FORMATS, Format, format_of
+
+__all__ = ["FORMATS", "Format", "format_of"]

@@ -5,24 +5,23 @@ import hashlib
 import re
 from pathlib import Path
 
-from detsdk.files import beside, sha256_of
+from detsdk.files import sha256_of
+from detsdk.formats.table import format_of, weights_of
 
 BLANK_CHECKSUM = f"detsdk-sha256:{0:064}/{0:012}"
 _CHECKSUM = re.compile(rb"detsdk-sha256:[0-9a-f]{64}(?:/\d{12})?")
-_WEIGHTS_SUFFIXES = {".param": ".bin", ".prototxt": ".caffemodel", ".tnnproto": ".tnnmodel"}
 
 
 def model_files(path: Path) -> list[Path]:
     """Every file that decides what the network computes, in an order that renaming the model keeps."""
-    suffix = path.suffix.lower()
     if path.is_dir():
         inside = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
         return [path / file for file in sorted(inside, key=Path.as_posix) if not file.name.startswith(".")]
-    if suffix == ".onnx" and b"location" in path.read_bytes():  # or else it need not be parsed
+    if path.suffix.lower() == ".onnx" and b"location" in path.read_bytes():  # or else it need not be parsed
         from detsdk.formats.onnx_file import external_files
 
         return [path, *sorted(external_files(path), key=Path.as_posix)]
-    return [path, beside(path, _WEIGHTS_SUFFIXES[suffix])] if suffix in _WEIGHTS_SUFFIXES else [path]
+    return list(dict.fromkeys([path, weights_of(path)]))
 
 
 def model_digest(path: Path) -> str:
@@ -37,7 +36,7 @@ def checksum_of(path: Path) -> str:
     for file in model_files(path):
         data = _CHECKSUM.sub(lambda match: BLANK_CHECKSUM[: len(match[0])].encode(), file.read_bytes())
         if (
-            file.suffix.lower() in _WEIGHTS_SUFFIXES
+            file == path and format_of(path).weights_suffix
         ):  # text, which an editor or Git may have saved its own way
             data = b" ".join(data.removeprefix(codecs.BOM_UTF8).split())
         digest.update(data)

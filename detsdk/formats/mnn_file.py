@@ -6,7 +6,8 @@ from pathlib import Path
 
 from detsdk.errors import ModelFileError
 from detsdk.formats.identity import BLANK_CHECKSUM
-from detsdk.spec import METADATA_KEY
+from detsdk.formats.spec_file import spec_inside
+from detsdk.spec import METADATA_KEY, ModelSpec
 
 BIZ_CODE_KEY = "bizCode"
 _CHECKSUM_LINE = re.compile(r"detsdk-sha256:.{64}\n")
@@ -16,6 +17,10 @@ _CONVOLUTION, _FLOAT16_KERNEL = 9, 3  # values of OpParameter and of IDSTQuan.ty
 def biz_code(spec_json: str) -> str:
     """The `bizCode` to convert with: a line for the checksum, then the spec."""
     return f"{BLANK_CHECKSUM.partition('/')[0]}\n{spec_json}"
+
+
+def read(path: Path) -> tuple[None, ModelSpec | None]:
+    return None, spec_inside(read_metadata(path))
 
 
 def read_metadata(path: Path) -> dict[str, str]:

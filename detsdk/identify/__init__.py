@@ -1,8 +1,8 @@
 """Evidence in, ModelSpec out. A fact comes from an argument, a spec, metadata or a probe, in that order."""
 
-from detsdk.identify.given import Given
-from detsdk.identify.probe import tensor_format
-from detsdk.identify.stored import adopt, embedded_spec, stored_spec
-from detsdk.identify.survey import survey
+from detsdk.identify.arguments import parse_arguments, parse_size
+from detsdk.identify.feeding import tensor_writer
+from detsdk.identify.recognition import recognise
+from detsdk.identify.stored import confirm
 
-__all__ = ["Given", "adopt", "embedded_spec", "stored_spec", "survey", "tensor_format"]
+__all__ = ["confirm", "parse_arguments", "parse_size", "recognise", "tensor_writer"]

@@ -1,118 +1,99 @@
-"""Turns a model's outputs into rows of canvas pixels and probabilities.
+"""Turns a model's outputs into candidates. Only predictions that can reach the threshold are read in full."""
 
-A row is: centre x, centre y, width, height, objectness, K landmark (x, y) pairs, class scores.
-Only rows whose objectness passes the threshold are ever read in full.
-"""
-
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from detsdk.arrays import Array, Cells, Floats, Size
-from detsdk.pipeline.layouts import level_views
-from detsdk.spec import RAW_LAYOUTS, ModelSpec
+from detsdk.pipeline.activations import ACTIVATIONS, cutoff
+from detsdk.pipeline.box_codes import BOX_CODES, POINT_CODES, Prior
+from detsdk.pipeline.layouts import grid_of, level_views
+from detsdk.spec import Head, Part
 
-EVERY_ROW = -1.0
-"""A threshold that keeps all rows, in the order stride, anchor, y, x."""
-
-
-def sigmoid(logits: Array) -> Floats:
-    # exp overflows float32 beyond 88.
-    return 1 / (1 + np.exp(np.minimum(-logits, np.float32(80))))
+EVERY_PREDICTION = -1.0
+"""A threshold that keeps them all, in the order stride, anchor, y, x."""
 
 
-def logit(probabilities: Array) -> Floats:
-    clipped = np.clip(probabilities, 1e-30, 1 - 1e-7)
-    return np.log(clipped / (1 - clipped))
+@dataclass(frozen=True)
+class Candidates:
+    """Predictions before NMS, as parallel arrays, in pixels of the canvas and in probabilities."""
+
+    centre: Floats
+    size: Floats
+    stride: Floats
+    objectness: Floats | None
+    """(N, 1)"""
+    class_scores: Floats
+    points: Floats | None
+    """(N, K, 2)"""
+    point_scores: Floats | None
+
+    def confidence(self, head: Head) -> Floats:
+        """(N, classes)"""
+        if self.objectness is None:
+            return self.class_scores
+        first, second = head.score_powers
+        return self.objectness**first * self.class_scores**second
 
 
-def decode(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
-    """The rows of one image whose objectness may exceed `threshold`, as float32."""
-    return _DECODERS[spec.layout](outputs, spec, canvas, threshold)
+def screening(head: Head, threshold: float) -> tuple[Part, float]:
+    """The part that says where to look, and what one of its stored values must exceed there."""
+    if part := head.parts.get("objectness"):
+        return part, cutoff(part.activations[0], max(threshold, 0) ** (1 / head.score_powers[0]))
+    return head.parts["classes"], cutoff(head.parts["classes"].activations[0], threshold)
 
 
-def decode_levels(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> list[Floats]:
-    """Like `decode` for raw heads, with the rows of each stride apart."""
-    assert spec.anchors is not None
-    views = level_views(outputs, spec.layout, spec.strides, len(spec.anchors[0]), canvas)
-    return [
-        _from_views([view], [None], replace(spec, strides=(stride,), anchors=(anchors,)), canvas, threshold)
-        for view, stride, anchors in zip(views, spec.strides, spec.anchors, strict=True)
-    ]
-
-
-def decode_cells(heads: Sequence[Cells], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
-    """Like `decode`, for planes of logits of which only the cells that pass `logit_cutoff` were computed."""
-    assert spec.anchors is not None
-    shape = (-1, len(spec.anchors[0]), spec.values_per_anchor)
-    views = [head.values.reshape(shape).transpose(1, 0, 2) for head in heads]
-    return _from_views(views, [head.places for head in heads], spec, canvas, threshold)
-
-
-def _from_raw_heads(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
-    assert spec.anchors is not None
-    views = level_views(outputs, spec.layout, spec.strides, len(spec.anchors[0]), canvas)
-    return _from_views(views, [None] * len(views), spec, canvas, threshold)
-
-
-def _from_views(
-    heads: Sequence[Array], cells: Sequence[Array | None], spec: ModelSpec, canvas: Size, threshold: float
-) -> Floats:
-    """`heads` are (anchor, cell, value). `cells` says which cells each holds, or None for all."""
-    assert spec.anchors is not None
-    cutoff = logit_cutoff(threshold) if spec.activation == "logits" else threshold
+def decode(
+    outputs: Sequence[Array] | Sequence[Cells], head: Head, canvas: Size, threshold: float
+) -> Candidates:
+    """The predictions for one image whose confidence may exceed `threshold`."""
+    screen, least = screening(head, threshold)
     values, geometry = [], []
-    for head, held, stride, anchors in zip(heads, cells, spec.strides, spec.anchors, strict=True):
-        anchor, cell = np.divmod(np.flatnonzero(head[..., 4] > cutoff), head.shape[1])
-        place = np.empty((len(cell), 5), np.float32)
-        place[:, 1], place[:, 0] = np.divmod(cell if held is None else held[cell], canvas[0] // stride)
-        place[:, 2] = stride
-        place[:, 3:] = np.asarray(anchors, np.float32)[anchor]
-        values.append(head[anchor, cell])
+    for level, (views, held) in enumerate(_levels(outputs, head, canvas)):
+        stride, scores = head.strides[level], views[screen.output][..., screen.start : screen.end]
+        # NaN is kept, so that verification sees it.
+        best = scores[..., 0] if screen.count == 1 else scores.max(axis=2)
+        anchor, cell = np.divmod(np.flatnonzero(~(best < least)), best.shape[1])
+        place = np.full((len(cell), 5), stride, np.float32)
+        place[:, 1], place[:, 0] = np.divmod(cell if held is None else held[cell], grid_of(canvas, stride)[0])
+        if head.anchors:
+            place[:, 3:] = np.asarray(head.anchors[level], np.float32)[anchor]
+        values.append([view[anchor, cell] for view in views])
         geometry.append(place)
-    raw, place = np.concatenate(values, dtype=np.float32), np.concatenate(geometry)
-    grid, strides, sizes = place[:, :2], place[:, 2:3], place[:, 3:]
-
-    rows = sigmoid(raw) if spec.activation == "logits" else raw
-    if spec.landmarks:
-        columns = slice(5, 5 + 2 * spec.landmarks)
-        offsets = logit(raw[:, columns]) if spec.activation == "sigmoid" else raw[:, columns]
-        points = offsets.reshape(-1, spec.landmarks, 2) * sizes[:, None] + (grid * strides)[:, None]
-        rows[:, columns] = points.reshape(-1, 2 * spec.landmarks)
-    rows[:, :2] = (2 * rows[:, :2] - 0.5 + grid) * strides
-    rows[:, 2:4] = np.square(2 * rows[:, 2:4]) * sizes
-    return rows
+    tensors = [np.concatenate(levels, dtype=np.float32) for levels in zip(*values, strict=True)]
+    place = np.concatenate(geometry)
+    stored = {role: tensors[part.output][:, part.start : part.end] for role, part in head.parts.items()}
+    return _located(stored, head, Prior(place[:, :2] * place[:, 2:3], place[:, 2:3], place[:, 3:]))
 
 
-def logit_cutoff(threshold: float) -> float:
-    if not 0 < threshold < 1:
-        return -math.inf if threshold <= 0 else math.inf
-    # Slightly generous, so that rounding cannot drop a row that the score test would keep.
-    return math.log(threshold / (1 - threshold)) - 1e-3
+def _levels(
+    outputs: Sequence[Array] | Sequence[Cells], head: Head, canvas: Size
+) -> list[tuple[list[Array], Array | None]]:
+    """Per stride, its tensors as (anchor, cell, value), and which cells those are if they are not all."""
+    if not (sparse := [item for item in outputs if isinstance(item, Cells)]):
+        return [(views, None) for views in level_views(list(map(np.asarray, outputs)), head, canvas)]
+    widths, count = head.widths, len(head.widths)
+    views = [
+        cells.values.reshape(-1, cells.values.shape[1] // width, width).transpose(1, 0, 2)
+        for cells, width in zip(sparse, widths * len(head.strides), strict=True)
+    ]
+    return [(views[start : start + count], sparse[start].places) for start in range(0, len(views), count)]
 
 
-def _from_decoded(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
-    table = outputs[0].reshape(-1, spec.values_per_anchor)
-    return table[np.flatnonzero(table[:, 4] > threshold)].astype(np.float32, copy=False)
-
-
-def _from_columns(outputs: Sequence[Array], spec: ModelSpec, canvas: Size, threshold: float) -> Floats:
-    """YOLOv8 and YOLO11: a column per cell with box, classes and keypoints, and no objectness."""
-    table = outputs[0].reshape(outputs[0].shape[-2:])
-    after_classes = 4 + len(spec.names)
-    picked = table[:, np.flatnonzero(table[4:after_classes].max(axis=0) > threshold)].T
-    parts = [picked[:, :4], np.ones((len(picked), 1), np.float32)]
-    if spec.landmarks:
-        per_point = (len(table) - after_classes) // spec.landmarks  # x, y and perhaps visibility
-        points = picked[:, after_classes:].reshape(-1, spec.landmarks, per_point)[..., :2]
-        parts.append(points.reshape(-1, 2 * spec.landmarks))
-    return np.concatenate([*parts, picked[:, 4:after_classes]], axis=1, dtype=np.float32)
-
-
-_DECODERS: dict[str, Callable[[Sequence[Array], ModelSpec, Size, float], Floats]] = {
-    **dict.fromkeys(RAW_LAYOUTS, _from_raw_heads),
-    "decoded": _from_decoded,
-    "columns": _from_columns,
-}
+def _located(stored: dict, head: Head, prior: Prior) -> Candidates:  # type: ignore[type-arg]
+    first = {role: ACTIVATIONS[part.activations[0]] for role, part in head.parts.items()}
+    last = {role: ACTIVATIONS[part.activations[-1]] for role, part in head.parts.items()}
+    box = first["box"](stored["box"])
+    extent = box[:, 2:] if first["box"] is last["box"] else last["box"](stored["box"][:, 2:])
+    centre, size = BOX_CODES[head.box_code].locate(box[:, :2], extent, prior)
+    points = point_scores = None
+    if head.landmarks:
+        values = stored["points"].reshape(-1, head.landmarks, head.parts["points"].count // head.landmarks)
+        points = POINT_CODES[head.point_code](
+            first["points"](values[..., :2]), Prior(*(item[:, None] for item in prior))
+        )
+        point_scores = last["points"](values[..., 2]) if values.shape[2] == 3 else None
+    objectness = first["objectness"](stored["objectness"]) if "objectness" in stored else None
+    classes = first["classes"](stored["classes"])
+    return Candidates(centre, size, prior.stride[:, 0], objectness, classes, points, point_scores)

@@ -1,30 +1,74 @@
-"""Views every arrangement of raw YOLOv5 heads as (anchor, cell, value) per stride, without copying."""
+"""Views every arrangement of a head's tensors as (anchor, cell, value) per stride, without copying."""
 
-from collections.abc import Callable, Sequence
+import math
+import operator
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from detsdk.arrays import Array, Size
+from detsdk.spec import PER_STRIDE_LAYOUTS, Head
 
-# Whatever its rank, a head is a reshape of one of these three axis orders.
-_AS_ANCHOR_CELL_VALUE: dict[str, Callable[[Array, int, int], Array]] = {
-    "planes": lambda head, anchors, cells: head.reshape(anchors, -1, cells).transpose(0, 2, 1),
-    "rows": lambda head, anchors, cells: head.reshape(anchors, cells, -1),
-    "cells": lambda head, anchors, cells: head.reshape(cells, anchors, -1).transpose(1, 0, 2),
-}
+# A is the anchors, V the values, H and W the grid, and N the predictions of all strides, finest first.
+AXES = {"planes": "AVHW", "rows": "AHWV", "cells": "HWAV", "stacked": "NV", "decoded": "NV", "columns": "VN"}
+
+
+def grid_of(canvas: Size, stride: int) -> Size:
+    return -(-canvas[0] // stride), -(-canvas[1] // stride)
 
 
 def cell_count(canvas: Size, stride: int) -> int:
-    return (canvas[0] // stride) * (canvas[1] // stride)
+    return math.prod(grid_of(canvas, stride))
 
 
-def level_views(
-    outputs: Sequence[Array], layout: str, strides: Sequence[int], anchors_per_cell: int, canvas: Size
-) -> list[Array]:
-    """One image's outputs as an (A, H*W, V) view per stride."""
-    cells = [cell_count(canvas, stride) for stride in strides]
-    if layout not in _AS_ANCHOR_CELL_VALUE:  # all strides in one table, finest first
-        table = outputs[0].reshape(anchors_per_cell * sum(cells), -1)
-        outputs, layout = np.split(table, anchors_per_cell * np.cumsum(cells[:-1], dtype=int)), "rows"
-    view = _AS_ANCHOR_CELL_VALUE[layout]
-    return [view(head, anchors_per_cell, count) for head, count in zip(outputs, cells, strict=True)]
+def as_anchor_cell_value(tensor: Array, layout: str, anchors: int, cells: int) -> Array:
+    """One stride's tensor, whichever of its neighbouring axes are merged."""
+    if layout == "planes":
+        return tensor.reshape(anchors, -1, cells).transpose(0, 2, 1)
+    if layout == "cells":
+        return tensor.reshape(cells, anchors, -1).transpose(1, 0, 2)
+    return tensor.reshape(anchors, cells, -1)
+
+
+def level_views(outputs: Sequence[Array], head: Head, canvas: Size) -> list[list[Array]]:
+    """Per stride, an (anchor, cell, value) view of each of its tensors."""
+    widths, cells = head.widths, [cell_count(canvas, stride) for stride in head.strides]
+    if head.layout in PER_STRIDE_LAYOUTS:
+        levels = [outputs[start : start + len(widths)] for start in range(0, len(outputs), len(widths))]
+    else:
+        tables = [
+            table.reshape(width, -1).T if head.layout == "columns" else table.reshape(-1, width)
+            for table, width in zip(outputs, widths, strict=True)
+        ]
+        ends = np.cumsum([0, *cells]) * (len(tables[0]) // sum(cells))
+        levels = [[table[start:end] for table in tables] for start, end in pairwise(ends)]
+    return [
+        [
+            as_anchor_cell_value(tensor, head.layout, level[0].size // (count * widths[0]), count)
+            for tensor in level
+        ]
+        for level, count in zip(levels, cells, strict=True)
+    ]
+
+
+def fits(head: Head, shapes: Sequence[tuple[int, ...]], canvas: Size) -> bool:
+    """Whether outputs of these shapes, without their batch axis, are laid out as `head` says."""
+    widths, cells = head.widths, sum(cell_count(canvas, stride) for stride in head.strides)
+    per_cell = len(head.anchors[0]) if head.anchors else 1
+    if head.layout == "decoded" and not head.anchors:
+        per_cell = math.prod(shapes[0]) // (cells * widths[0])
+    for index, shape in enumerate(shapes):
+        across, down = grid_of(canvas, head.strides[index // len(widths)])
+        sides = {
+            "A": per_cell,
+            "V": widths[index % len(widths)],
+            "H": down,
+            "W": across,
+            "N": per_cell * cells,
+        }
+        # Merging neighbouring axes keeps some of the running products, and always the last.
+        allowed = [1, *accumulate((sides[axis] for axis in AXES[head.layout]), operator.mul)]
+        if math.prod(shape) != allowed[-1] or not set(accumulate(shape, operator.mul)) <= set(allowed):
+            return False
+    return per_cell > 0

@@ -1,4 +1,4 @@
-"""Fits an image on the model's canvas by upstream's rules, and maps points back exactly."""
+"""Fits an image on the model's canvas as its training did, and maps points back exactly."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
-
-FILL = 114
+from detsdk.spec import ModelSpec
 
 
 def round_up(side: int, stride: int) -> int:
@@ -21,20 +20,29 @@ class Letterbox:
     source: Size
     inner: Size
     canvas: Size
+    centred: bool = True
 
     @classmethod
-    def fit(cls, source: Size, size: int | Size, stride: int) -> "Letterbox":
+    def fit(cls, source: Size, size: int | Size, stride: int, placement: str = "centre") -> "Letterbox":
         """`size` is the canvas, or a long side that asks for the smallest stride-aligned canvas."""
         width, height = (size, size) if isinstance(size, int) else size
+        if placement == "stretch":
+            return cls(source, (width, height), (width, height))
         gain = min(width / source[0], height / source[1])
         inner = (max(1, round(source[0] * gain)), max(1, round(source[1] * gain)))
         if isinstance(size, int):
             width, height = round_up(inner[0], stride), round_up(inner[1], stride)
-        return cls(source, inner, (width, height))
+        return cls(source, inner, (width, height), centred=placement == "centre")
+
+    @classmethod
+    def for_image(cls, image: Array, size: int | Size, spec: ModelSpec) -> "Letterbox":
+        return cls.fit((image.shape[1], image.shape[0]), size, spec.alignment, spec.placement)
 
     @property
     def offset(self) -> Size:
         """The padding on the left and on top. An odd pixel goes to the other side."""
+        if not self.centred:
+            return 0, 0
         return (self.canvas[0] - self.inner[0]) // 2, (self.canvas[1] - self.inner[1]) // 2
 
     @property
@@ -48,9 +56,9 @@ class Letterbox:
             return image
         return cv2.resize(image, self.inner, interpolation=cv2.INTER_LINEAR)
 
-    def apply(self, image: Array) -> Array:
+    def apply(self, image: Array, fill: int) -> Array:
         """The canvas as a BGR picture."""
-        picture = np.full((self.canvas[1], self.canvas[0], 3), FILL, np.uint8)
+        picture = np.full((self.canvas[1], self.canvas[0], 3), fill, np.uint8)
         picture[self.window] = self.resize(image)
         return picture
 

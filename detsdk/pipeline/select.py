@@ -1,4 +1,4 @@
-"""Chooses the detections among decoded rows and places them on the source image."""
+"""Chooses the detections among candidates and places them on the source image."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from detsdk.arrays import Floats, Indices
+from detsdk.arrays import Indices
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
+from detsdk.pipeline.decode import Candidates
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.nms import suppress
 from detsdk.spec import ModelSpec
@@ -61,9 +62,8 @@ class Selection:
         return np.array(ids, np.intp)
 
 
-def select(rows: Floats, spec: ModelSpec, letterbox: Letterbox, selection: Selection) -> Detections:
-    first_class = 5 + 2 * spec.landmarks
-    scores = rows[:, first_class:] * rows[:, 4:5]
+def select(found: Candidates, spec: ModelSpec, letterbox: Letterbox, selection: Selection) -> Detections:
+    scores = found.confidence(spec)
     if selection.multi_label:
         row, class_id = np.nonzero(scores > selection.confidence)
     else:
@@ -80,14 +80,12 @@ def select(rows: Floats, spec: ModelSpec, letterbox: Letterbox, selection: Selec
         best = np.sort(np.argpartition(-confidence, most)[:most])
         row, class_id, confidence = row[best], class_id[best], confidence[best]
 
-    centre, half = rows[row, :2], rows[row, 2:4] / 2
+    centre, half = found.centre[row], found.size[row] / 2
     boxes = np.concatenate([centre - half, centre + half], axis=1, dtype=np.float32)
     groups = None if selection.agnostic or len(spec.names) == 1 else class_id
-    kept = suppress(boxes, confidence, groups, selection.iou, selection.max_detections)
+    kept = suppress(boxes, confidence, groups, selection.iou if spec.nms else 1, selection.max_detections)
 
     corners = letterbox.to_source(boxes[kept].reshape(-1, 2, 2))
     corners = np.minimum(np.maximum(corners, 0), np.array(letterbox.source, np.float32))
-    landmarks = None
-    if spec.landmarks:
-        landmarks = letterbox.to_source(rows[row[kept], 5:first_class].reshape(-1, spec.landmarks, 2))
+    landmarks = None if found.points is None else letterbox.to_source(found.points[row[kept]])
     return Detections(corners.reshape(-1, 4), confidence[kept], class_id[kept], landmarks, spec.names)

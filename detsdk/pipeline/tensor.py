@@ -1,56 +1,51 @@
 """Writes a letterboxed image straight into the tensor that a model takes."""
 
 import threading
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.pipeline.letterbox import FILL, Letterbox
+from detsdk.pipeline.letterbox import Letterbox
+from detsdk.spec import Preprocess
 
 
-@dataclass(frozen=True)
-class TensorFormat:
-    channel_order: str = "rgb"
-    pixel_max: int = 1
-    """What white becomes in a float tensor."""
-    channels_last: bool = False
-    as_bytes: bool = False
-    channels: int = 3
+def gain_and_offset(feed: Preprocess) -> tuple[Array, Array]:
+    """Per channel, what a byte is multiplied by, and what is then added."""
+    deviation, mean = (np.array(values[: feed.channels]) for values in (feed.deviation, feed.mean))
+    return (feed.pixel_max / 255 / deviation).astype(np.float32), (-mean / deviation).astype(np.float32)
 
 
 class TensorWriter:
     """Keeps one tensor per thread, so a stream of equal frames allocates and pads it once."""
 
-    def __init__(self, form: TensorFormat) -> None:
-        self._form = form
-        self._scale = np.uint8(1) if form.as_bytes else np.float32(form.pixel_max / 255)
+    def __init__(self, feed: Preprocess, channels_last: bool = False, as_bytes: bool = False) -> None:
+        self._feed, self._channels_last = feed, channels_last
+        unchanged: tuple[Array, Array] = np.ones(feed.channels, np.uint8), np.zeros(feed.channels, np.uint8)
+        self._gain, self._offset = unchanged if as_bytes else gain_and_offset(feed)
         self._kept = threading.local()
 
     def write(self, image: Array, letterbox: Letterbox) -> Array:
         """A batch of one, valid until this thread's next call."""
-        tensor = self._padded(letterbox)
-        pixels = letterbox.resize(image)
-        if self._form.channels == 1:
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)[..., None]
-        rows, columns = letterbox.window
-        step = -1 if self._form.channel_order == "rgb" else 1
-        if not self._form.channels_last:
-            for channel, plane in enumerate(cv2.split(pixels)[::step]):
-                np.multiply(plane, self._scale, out=tensor[0, channel, rows, columns])
-        elif self._form.as_bytes:
-            tensor[0, rows, columns] = pixels[..., ::step]
-        else:
-            np.multiply(pixels[..., ::step], self._scale, out=tensor[0, rows, columns])
+        tensor, pixels = self._padded(letterbox), letterbox.resize(image)
+        planes = [cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)] if self._feed.channels == 1 else cv2.split(pixels)
+        for channel, plane in enumerate(planes[::-1] if self._feed.channel_order == "rgb" else planes):
+            window = (tensor[0, ..., channel] if self._channels_last else tensor[0, channel])[
+                letterbox.window
+            ]
+            np.multiply(plane, self._gain[channel], out=window)
+            if self._offset[channel]:
+                window += self._offset[channel]
         return tensor
 
     def _padded(self, letterbox: Letterbox) -> Array:
         geometry = (letterbox.canvas, letterbox.inner)
         if getattr(self._kept, "geometry", None) != geometry:
-            width, height = letterbox.canvas
-            depth = self._form.channels
-            shape = (1, height, width, depth) if self._form.channels_last else (1, depth, height, width)
-            self._kept.tensor = np.full(shape, FILL * self._scale, self._scale.dtype)
-            self._kept.geometry = geometry
+            fill, sides = self._feed.fill * self._gain + self._offset, letterbox.canvas[::-1]
+            shape, fill = (
+                ((*sides, len(fill)), fill)
+                if self._channels_last
+                else ((len(fill), *sides), fill[:, None, None])
+            )
+            self._kept.tensor, self._kept.geometry = np.full((1, *shape), fill), geometry
         return self._kept.tensor

@@ -15,6 +15,7 @@ from detsdk.errors import DetsdkError, OptionError
 from detsdk.files import PathLike
 from detsdk.media.image import ImageLike, copy_to_paint_on
 from detsdk.media.video_source import VideoSource, is_stream
+from detsdk.options import TiledOptions, checked_options
 from detsdk.tasks.copies import Copies
 from detsdk.tasks.faces import blur_faces
 from detsdk.tasks.fingerprint import fingerprint
@@ -22,7 +23,7 @@ from detsdk.tasks.hold import USUAL_HOLD, blur_frames, check_hold
 from detsdk.tasks.job import Job
 from detsdk.tasks.sources import Source, Sources, is_wanted
 from detsdk.tasks.summary import Summary
-from detsdk.tasks.tiling import TiledOptions, detect_function, model_side
+from detsdk.tasks.tiling import detect_function, model_side
 from detsdk.tasks.video import Frame, detect_video
 
 log = logging.getLogger("detsdk")
@@ -41,6 +42,7 @@ def anonymising_options(detector: Detector, given: TiledOptions) -> TiledOptions
     return options
 
 
+@checked_options
 def anonymise(
     detector: Detector,
     sources: PathLike | int | Iterable[PathLike | int],
@@ -73,6 +75,7 @@ def anonymise(
     return summary
 
 
+@checked_options
 def anonymise_image(
     detector: Detector, image: ImageLike, **options: Unpack[TiledOptions]
 ) -> tuple[Array, Detections]:
@@ -87,6 +90,7 @@ def anonymise_image(
     return blur_faces(pixels, found), found
 
 
+@checked_options
 def anonymise_video(
     detector: Detector,
     source: PathLike | int | VideoSource,

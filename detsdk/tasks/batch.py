@@ -35,7 +35,8 @@ from detsdk.media.image import (
     walk_images,
 )
 from detsdk.media.page import Page
-from detsdk.tasks.tiling import Detect, TiledOptions, detect_function
+from detsdk.options import TiledOptions, checked_options
+from detsdk.tasks.tiling import Detect, detect_function
 
 _IMAGES_PER_TASK = 4
 _TASKS_PER_WORKER = 3  # enough to keep a worker busy while the oldest result is awaited
@@ -118,6 +119,7 @@ _Submit: TypeAlias = Callable[[list[ImageLike]], Any]
 """Starts on some images, and returns the future of their results."""
 
 
+@checked_options
 def detect_many(
     detector: Detector,
     sources: Iterable[ImageLike] | ImageLike,

@@ -9,6 +9,7 @@ from detsdk.arrays import Array, Floats, Size
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
 from detsdk.media.image import ImageLike, copy_to_paint_on, load_image
+from detsdk.options import checked_options
 
 ARCFACE_SIDE = 112
 ARCFACE_TEMPLATE = np.array(
@@ -21,6 +22,7 @@ _BLUR_MARGIN = 0.15  # a face box leaves out ears, hair and chin
 _BLUR_CELLS = 4
 
 
+@checked_options
 def align_faces(image: ImageLike, found: Detections, size: int | Size = ARCFACE_SIDE) -> Array:
     """An (N, height, width, 3) BGR array of faces, each turned and scaled onto the ArcFace template.
 

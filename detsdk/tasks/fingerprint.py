@@ -6,15 +6,13 @@ from dataclasses import asdict
 from typing import Any
 
 from detsdk.detector import Detector
+from detsdk.families import format_1
 from detsdk.files import sha256_of
-from detsdk.formats.identity import model_digest, model_files
+from detsdk.formats.identity import model_digest
+from detsdk.formats.table import weights_of
 from detsdk.pipeline.select import Selection
-from detsdk.spec import DEFAULT_LONG_SIDE
+from detsdk.spec import DEFAULT_LONG_SIDE, one_field_a_line
 
-_FORMAT_1_FIELDS = (
-    "family", "names", "landmarks", "strides", "anchors", "layout", "activation", "outputs", "size", "long_side",
-    "channel_order", "pixel_max", "precision", "sha256", "check",
-)  # fmt: skip
 _NOT_ABOUT_RESULTS = ("format", "long_side", "sha256", "checksum", "check")
 
 
@@ -27,13 +25,11 @@ def fingerprint(detector: Detector, options: dict[str, Any]) -> str:
 def format_1_fingerprint(detector: Detector, options: dict[str, Any]) -> str:
     """The same job as detsdk 0.1 marked it: by its weights alone, and its spec as that release wrote it."""
     stored = detector.spec.to_dict()
-    facts = {"format": 1} | {name: stored[name] for name in _FORMAT_1_FIELDS}
+    facts = {"format": 1} | {name: stored[name] for name in format_1.FIELDS}
     if detector.spec.sources["layout"] == "checkpoint":  # it did not read the trained size
         facts["long_side"] = DEFAULT_LONG_SIDE
-    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in facts.items())
-    path = detector.path
-    weights = path if path.suffix.lower() == ".onnx" else model_files(path)[-1]
-    return _digest(path.is_file() and sha256_of(weights), f"{{\n{lines}\n}}\n", detector, options)
+    weights = weights_of(detector.path)
+    return _digest(weights.is_file() and sha256_of(weights), one_field_a_line(facts), detector, options)
 
 
 def _digest(weights: str | bool, facts: str, detector: Detector, options: dict[str, Any]) -> str:

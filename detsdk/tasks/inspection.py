@@ -1,36 +1,48 @@
 """`inspect_model`: every fact about a model, and where it came from."""
 
+import importlib
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, Unpack
 
 from detsdk import catalogue
-from detsdk.backends import locate_model
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError, OptionError
 from detsdk.files import PathLike
+from detsdk.formats import format_of
+from detsdk.options import LoadOptions, checked_options
 
-_NNIE_SUFFIXES = (".prototxt", ".wk")
 _FILE_DETAILS = ("format", "sha256", "checksum", "check")
 
 
-def inspect_model(model: PathLike, *, save: bool = False, **options: Any) -> dict[str, Any]:
-    """The spec with its `sources`. `save` writes it beside the model; `options` are those of `from_file`.
+def format_report(path: Path) -> tuple[str, ModuleType] | None:
+    """The key and the module of the further report that some formats have."""
+    name = format_of(path).report
+    return (name.partition(".")[0], importlib.import_module(f"detsdk.{name}")) if name else None
+
+
+@checked_options
+def inspect_model(model: PathLike, *, save: bool = False, **options: Unpack[LoadOptions]) -> dict[str, Any]:
+    """A model's spec as a dict, with the `sources` of its facts.
 
     Caffe and .wk files are also described under `nnie`, even where they cannot run: `error` then says why.
+
+    Args:
+        model: A path or a catalogue name.
+        save: Write the spec beside the model, so that later loads need neither a probe nor arguments.
+        **options: Those of `Detector.from_file`.
     """
     named = catalogue.is_catalogue_name(model)
     if named and save:
         raise OptionError("A catalogue model needs no saved spec. Leave --save out.")
-    path = catalogue.fetch(str(model)) if named else locate_model(Path(model))
+    path = catalogue.model_path(model)
     report: dict[str, Any] = {"path": str(path)}
-    if path.suffix.lower() in _NNIE_SUFFIXES:
-        from detsdk.tasks import inspect_nnie
-
-        report["nnie"] = inspect_nnie.describe(path)
+    if further := format_report(path):
+        report[further[0]] = further[1].describe(path)
     try:
         detector = Detector.load(model, **options)
     except DetsdkError as error:
-        if "nnie" not in report or save:
+        if not further or save:
             raise
         return report | {"error": str(error)}
     with detector:

@@ -13,12 +13,13 @@ from detsdk.errors import DetsdkError, ImageError, OutputError
 from detsdk.media.folders import is_hidden, is_video
 from detsdk.media.image import open_image
 from detsdk.media.video_source import VideoSource
+from detsdk.options import TiledOptions
 from detsdk.tasks.batch import Result, detect_many
 from detsdk.tasks.copies import Copies, Crops, stand_in
 from detsdk.tasks.result_file import ResultFile
 from detsdk.tasks.sources import Source, Sources, is_moving, is_wanted
 from detsdk.tasks.summary import Summary
-from detsdk.tasks.tiling import Detect, TiledOptions, detect_function
+from detsdk.tasks.tiling import Detect, detect_function
 from detsdk.tasks.video import Frame
 
 Event: TypeAlias = tuple[dict[str, Any], Detections] | DetsdkError

@@ -16,11 +16,11 @@ from typing import Any, Self, Unpack
 from detsdk.detector import Detector
 from detsdk.errors import OptionError, OutputError
 from detsdk.files import PathLike
+from detsdk.options import TiledOptions, checked_options
 from detsdk.outputs import exclusive, located, replacing
 from detsdk.tasks.coco_classes import category_ids
 from detsdk.tasks.fingerprint import fingerprint, format_1_fingerprint
 from detsdk.tasks.journal import Journal, digest_of
-from detsdk.tasks.tiling import TiledOptions, check_option_names
 
 FORMATS = ("jsonl", "coco", "yolo")
 
@@ -32,6 +32,7 @@ class ResultFile:
     `detect`, and `tile`, which a resumed job must share. Names in COCO and YOLO output are relative to `root`.
     """
 
+    @checked_options
     def __init__(
         self,
         path: PathLike,
@@ -44,7 +45,6 @@ class ResultFile:
     ) -> None:
         if format not in FORMATS:
             raise OptionError(f"There is no format {format!r}. Choose one of: {', '.join(FORMATS)}.")
-        check_option_names(options)
         self._path, self._format, self._root = Path(path).absolute(), format, root
         self._names, self._incomplete = detector.spec.names, False
         lines = self._path if format == "jsonl" else self._path.with_name(f"{self._path.name}.partial")

@@ -1,11 +1,11 @@
-"""`detect_tiled`: small objects in large images. Also the options that every task shares."""
+"""`detect_tiled`: small objects in large images."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.errors import OptionError
 from detsdk.media.image import ImageLike, load_image
+from detsdk.options import DetectOptions, TiledOptions, checked_options
 from detsdk.pipeline.nms import box_area, box_intersection, suppress
 from detsdk.pipeline.select import Selection
 
@@ -27,23 +28,6 @@ _CUT_SHARE, _INSIDE_SHARE, _PART_SHARE = 0.95, 0.8, 0.1
 Detect: TypeAlias = Callable[[ImageLike], Detections]
 
 
-class DetectOptions(TypedDict, total=False):
-    """The options of `Detector.detect`, which describes them."""
-
-    confidence: float
-    iou: float
-    max_detections: int
-    classes: int | str | Iterable[int | str] | None
-    agnostic: bool
-    multi_label: bool
-
-
-class TiledOptions(DetectOptions, total=False):
-    """With `tile`, a side in pixels, the task uses `detect_tiled` in place of `detect`."""
-
-    tile: int | None
-
-
 @dataclass(frozen=True)
 class _Window:
     xyxy: tuple[int, int, int, int]
@@ -53,16 +37,8 @@ class _Window:
     """The greatest. A coarser one sees larger objects well enough, and with their surroundings."""
 
 
-def check_option_names(
-    options: Mapping[str, Any], known: Iterable[str] = TiledOptions.__annotations__
-) -> None:
-    if unknown := options.keys() - set(known):
-        raise OptionError(f"There is no option {min(unknown)!r}. Choose among: {', '.join(known)}.")
-
-
 def detect_function(detector: Detector, options: TiledOptions) -> Detect:
     """`detect`, or `detect_tiled` if `tile` is given, with options that have been checked."""
-    check_option_names(options)
     selection = _checked(detector, {name: value for name, value in options.items() if name != "tile"})
     if (tile := options.get("tile")) is None:
         return partial(detector.detect, **selection)
@@ -70,6 +46,7 @@ def detect_function(detector: Detector, options: TiledOptions) -> Detect:
     return partial(detect_tiled, detector, tile=tile, **selection)
 
 
+@checked_options
 def detect_tiled(
     detector: Detector,
     image: ImageLike,
@@ -106,7 +83,6 @@ def model_side(detector: Detector) -> int:
 
 def _checked(detector: Detector, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every option of `detect`, with its default if it was not given."""
-    check_option_names(options, DetectOptions.__annotations__)
     selection = Selection(**options)
     selection.class_ids(detector.spec.names)
     return {name: getattr(selection, name) for name in DetectOptions.__annotations__}

@@ -1,12 +1,13 @@
 """`verify`: a model against its stored check, or against another model."""
 
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, Unpack
 
 from detsdk.detector import Detector
 from detsdk.errors import AlteredModelError, DetsdkError, IdentificationError, OptionError
 from detsdk.files import PathLike
 from detsdk.media.image import list_images
+from detsdk.options import LoadOptions, checked_options
 from detsdk.verification.agreement import Agreement
 from detsdk.verification.compare import compare
 from detsdk.verification.stored_check import run_check
@@ -14,21 +15,26 @@ from detsdk.verification.stored_check import run_check
 _SHARED_OPTIONS = ("threads", "size", "landmarks", "names")
 
 
+@checked_options
 def verify(
     model: PathLike | Detector,
     other: PathLike | Detector | None = None,
     *,
     images: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[LoadOptions],
 ) -> Agreement:
-    """Repeat the check stored in `model` or, given `other`, compare that with `model`. See `Agreement.passed`.
+    """Repeat the check stored in a model, or compare two. The result's `passed` is the verdict.
 
-    `options` are those of `Detector.from_file`. With two models, `device`, `precision` and `calibration`
-    apply to `other` alone, so that `model` stays the reference. So do `anchors`, unless `model` needs them.
+    Args:
+        model: A path, a catalogue name or a detector. With `other`, it is the reference.
+        other: The model to compare with it.
+        images: A folder of pictures to compare them on. By default, generated ones.
+        **options: Those of `Detector.from_file`. With two models, `device`, `precision` and `calibration`
+            apply to `other` alone. So do `anchors`, unless `model` needs them.
     """
     with ExitStack() as opened:
 
-        def loaded(source: PathLike | Detector, chosen: dict[str, Any]) -> Detector:
+        def loaded(source: PathLike | Detector, chosen: Any) -> Detector:
             return (
                 source
                 if isinstance(source, Detector)

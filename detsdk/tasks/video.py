@@ -9,7 +9,8 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.files import PathLike
 from detsdk.media.video_source import VideoSource
-from detsdk.tasks.tiling import TiledOptions, detect_function
+from detsdk.options import TiledOptions, checked_options
+from detsdk.tasks.tiling import detect_function
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Frame:
         return place | self.detections.to_dict()
 
 
+@checked_options
 def detect_video(
     detector: Detector, source: PathLike | int | VideoSource, **options: Unpack[TiledOptions]
 ) -> Generator[Frame, None, None]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from detsdk.arrays import Array, Floats
-from detsdk.pipeline.decode import EVERY_ROW, decode
 from detsdk.pipeline.generated import generated_scene
 from detsdk.runner import Runner
 from detsdk.verification.agreement import Agreement
@@ -21,7 +20,7 @@ def compare_batch(detector: Runner, run: Callable[[Array], Sequence[Array]], ran
     assert canvas is not None
 
     def tables(outputs: Sequence[Array]) -> list[Floats]:
-        return head_table(decode(outputs, spec, canvas, EVERY_ROW), spec, canvas)
+        return head_table(outputs, spec, canvas)[0]
 
     agreement = Agreement(ran_on, f"{detector.path.name} at batch 1", spec.precision, BATCH)
     tensors = [detector.preprocess(generated_scene(canvas, seed))[0].copy() for seed in range(BATCH)]

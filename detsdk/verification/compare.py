@@ -10,13 +10,14 @@ import numpy as np
 from detsdk.arrays import Array, Floats
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
+from detsdk.formats import format_of
 from detsdk.media.image import load_image
 from detsdk.pipeline.generated import generated_scene
 from detsdk.pipeline.letterbox import Letterbox, round_up
 from detsdk.pipeline.nms import box_iou
 from detsdk.runner import Runner
 from detsdk.verification.agreement import Agreement
-from detsdk.verification.head_table import all_rows, compare_heads, head_table
+from detsdk.verification.head_table import compare_heads, head_table
 from detsdk.verification.tolerances import TOLERANCES, Tolerance, loosest
 
 _USUAL_CONFIDENCE = 0.25
@@ -48,17 +49,17 @@ def compare(
     averages = []
     for image in map(load_image, images) if images else _generated(reference):
         agreement.images += 1
-        (expected, canvas), (found, other_canvas) = all_rows(reference, image), all_rows(other, image)
-        alike = (expected.shape, canvas, reference.spec.strides) == (
-            found.shape,
-            other_canvas,
-            other.spec.strides,
+        (tensor, letterbox), (other_tensor, other_letterbox) = (
+            reference.preprocess(image),
+            other.preprocess(image),
         )
-        if alike and agreement.passed:
-            tables = [head_table(rows, reference.spec, canvas) for rows in (expected, found)]
-            compare_heads(tables[0], tables[1], reference.spec, replace(tolerance, size=np.inf), agreement)
+        expected, scores = head_table(reference.forward(tensor), reference.spec, letterbox.canvas)
+        found, _ = head_table(other.forward(other_tensor), other.spec, other_letterbox.canvas)
+        if [level.shape for level in expected] == [level.shape for level in found] and agreement.passed:
+            tables = expected, found
+            compare_heads(*tables, reference.spec, replace(tolerance, size=np.inf), agreement)
             averages.append([[level.mean(axis=1, keepdims=True) for level in table] for table in tables])
-        _compare_detections(reference, other, image, _confidence(expected, reference), tolerance, agreement)
+        _compare_detections(reference, other, image, _confidence(scores), tolerance, agreement)
 
     if averages and agreement.passed:
         # Sizes are judged over all images: at 8 bits, an anchor that sees nothing in one can drift far there.
@@ -75,13 +76,9 @@ def compare(
 
 
 def precision_of(detector: Runner) -> str:
-    """An emulator runs at the precision asked of it, whatever the files are meant for."""
-    runtime = detector.runtime
-    return (
-        runtime.precision
-        if runtime.emulates == "nnie"
-        else loosest(runtime.precision, detector.spec.precision)
-    )
+    """Files that a later tool quantises run at the precision asked of them, whatever they are meant for."""
+    asked = detector.runtime.precision
+    return asked if format_of(detector.path).stores_float else loosest(asked, detector.spec.precision)
 
 
 def _on_one_canvas(reference: Runner, other: Runner) -> tuple[Runner, Runner]:
@@ -100,9 +97,8 @@ def _generated(detector: Runner) -> Iterator[Array]:
     return (generated_scene(canvas, seed) for seed, canvas in enumerate(sizes, _FIRST_SEED))
 
 
-def _confidence(rows: Floats, detector: Runner) -> float:
+def _confidence(scores: Floats) -> float:
     """The usual threshold, lowered until something passes it: two empty results prove nothing."""
-    scores = rows[:, 4] * rows[:, 5 + 2 * detector.spec.landmarks :].max(axis=1)
     best = np.sort(np.nan_to_num(scores))[-_FEWEST_CANDIDATES:]
     return float(np.clip(best[0] * 0.99, 0, _USUAL_CONFIDENCE))
 
@@ -119,7 +115,7 @@ def _compare_detections(
 
     A difference of one rounding error can change which of two near-equal boxes NMS keeps.
     """
-    letterbox = Letterbox.fit((image.shape[1], image.shape[0]), reference.size, reference.spec.alignment)
+    letterbox = Letterbox.for_image(image, reference.size, reference.spec)
     gain = max(letterbox.inner) / max(letterbox.source)
     for asked, searched in ((reference, other), (other, reference)):
         candidates = searched.detect(

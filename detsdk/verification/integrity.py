@@ -7,37 +7,38 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from detsdk.backends import open_backend, weights_of
-from detsdk.backends.base import RunOptions
+from detsdk.backends import open_backend
+from detsdk.backends.base import Backend, RunOptions
 from detsdk.errors import AlteredModelError, DetsdkError
 from detsdk.files import sha256_of
 from detsdk.formats.identity import checksum_of, stated_checksum
-from detsdk.identify import Given, adopt, stored_spec
+from detsdk.formats.model_file import ModelFile, read_model
+from detsdk.formats.table import format_of, weights_of
+from detsdk.identify import confirm
 from detsdk.runner import Runner
 from detsdk.spec import ModelSpec, spec_path
 from detsdk.verification.stored_check import check_canvas, run_check
 
 log = logging.getLogger("detsdk")
 
-_SELF_CHECKING = (".wk", ".torchscript")  # their readers check a CRC of the format's own
-_MAY_CRASH = (".param", ".mnn")
 _CHILD = "import sys; from detsdk.verification.integrity import main; main(sys.argv[1])"
 _CHILD_SECONDS = 120
+_FROZEN = getattr(sys, "frozen", False)  # a bundled application has no Python to start
 
 
-def insist_sound(path: Path, spec: ModelSpec) -> bool:
-    """Raise unless the files are those that `spec` was written for, or compute the same. True if they are those."""
-    if spec.check is None and spec.checksum is None and spec.sha256 is None:
+def insist_sound(file: ModelFile) -> bool:
+    """Raise unless the files are those that their spec was written for, or compute the same. True if they are those."""
+    path, spec = file.path, file.spec
+    if spec is None or not (spec.check or spec.checksum or spec.sha256):
         return True
-    weights = weights_of(path)
     stated = spec.checksum or stated_checksum(path)
     if stated and (actual := checksum_of(path)).startswith(stated):
         return True
-    if not stated and (spec.check is None or path.suffix.lower() in _SELF_CHECKING):
-        if not spec.sha256 or not weights.is_file() or sha256_of(weights) == spec.sha256.lower():
+    if spec.check is None or format_of(path).self_checking:
+        if not stated and (not spec.sha256 or sha256_of(weights_of(path)) == spec.sha256.lower()):
             return True
-    if spec.check is None or path.suffix.lower() in _SELF_CHECKING:
         raise AlteredModelError(
             f"{path.name} does not match the checksum in {spec_path(path).name}: it is truncated, altered or "
             "another model's. Copy the model again or, if you replaced it on purpose, delete that spec."
@@ -46,7 +47,7 @@ def insist_sound(path: Path, spec: ModelSpec) -> bool:
     if stated and stated.partition("/")[2] == actual.partition("/")[2]:
         failure: str | None = "Some of its bytes have changed."
     else:
-        failure = _in_a_child(path) if path.suffix.lower() in _MAY_CRASH else _failure(path, spec)
+        failure = _in_a_child(path) if format_of(path).may_crash and not _FROZEN else _failure(file)
     if failure:
         raise AlteredModelError(
             f"{path.name} fails its checksum and is not the model that was exported: it is truncated, damaged "
@@ -55,17 +56,15 @@ def insist_sound(path: Path, spec: ModelSpec) -> bool:
     return False
 
 
-def _failure(path: Path, spec: ModelSpec) -> str | None:
+def _failure(file: ModelFile) -> str | None:
     """Why the model fails its stored check. It runs on the CPU, so that a device's arithmetic plays no part."""
+    assert file.spec is not None
     try:
-        with closing(open_backend(path, RunOptions(threads=1))) as backend:
-            spec = replace(
-                adopt(spec, backend, Given()), precision=precision_now(spec, backend.stored_precision())
-            )
-            model = Runner(path, backend, spec)
-            if spec.size not in (None, check_canvas(model)):
+        with closing(open_backend(file, RunOptions(threads=1))) as backend:
+            model = Runner(file.path, backend, with_precision_of(confirm(file.spec, backend), backend))
+            if model.spec.size not in (None, check_canvas(model)):
                 log.warning(
-                    "%s was fixed at another size after its export, so it cannot be checked.", path.name
+                    "%s was fixed at another size after its export, so it cannot be checked.", file.path.name
                 )
                 return None
             return next(iter(run_check(model).failures), None)
@@ -73,15 +72,14 @@ def _failure(path: Path, spec: ModelSpec) -> str | None:
         return str(error)
 
 
-def precision_now(spec: ModelSpec, weights: str) -> str:
+def with_precision_of(spec: ModelSpec, backend: Backend) -> ModelSpec:
     """An optimiser may have halved or quantised the weights."""
-    return weights if spec.precision == "fp32" or weights == "int8" else spec.precision
+    weights: Any = backend.stored_precision()
+    return replace(spec, precision=weights) if spec.precision == "fp32" or weights == "int8" else spec
 
 
 def _in_a_child(path: Path) -> str | None:
     """These runtimes abort on some damage."""
-    if getattr(sys, "frozen", False):  # a bundled application has no Python to start
-        return _stored_failure(path)
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _CHILD, path],
@@ -100,11 +98,5 @@ def _in_a_child(path: Path) -> str | None:
     )
 
 
-def _stored_failure(path: Path) -> str | None:
-    spec = stored_spec(path)
-    assert spec is not None
-    return _failure(path, spec)
-
-
 def main(path: str) -> None:
-    print(_stored_failure(Path(path)) or "")
+    print(_failure(read_model(Path(path))) or "")

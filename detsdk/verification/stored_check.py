@@ -15,7 +15,7 @@ from detsdk.runner import Runner
 from detsdk.spec import MAX_CANVAS_SIDE
 from detsdk.verification.agreement import Agreement
 from detsdk.verification.compare import precision_of
-from detsdk.verification.head_table import all_rows, compare_heads, head_table
+from detsdk.verification.head_table import compare_heads, head_table
 from detsdk.verification.tolerances import TOLERANCES, loosest
 
 _SEED = 1
@@ -26,9 +26,11 @@ _DECIMALS = 3
 def make_check(model: Runner, source: str) -> dict[str, Any]:
     canvas = model.size if isinstance(model.size, tuple) else _FREE_CANVAS
     rows, values, averages = [], [], []
-    for table in _tables(model, canvas, _SEED):
+    tables, confidence = _tables(model, canvas, _SEED)
+    for table in tables:
         anchors, cells, columns = table.shape
-        surest = table[..., 4].argmax(axis=1) + np.arange(anchors) * cells
+        here, confidence = np.split(confidence, [anchors * cells])
+        surest = here.reshape(anchors, cells).argmax(axis=1) + np.arange(anchors) * cells
         rows.append(surest.tolist())
         values.append(_rounded(table.reshape(-1, columns)[surest]))
         averages.append(_rounded(table.mean(axis=1, dtype=float)))
@@ -51,7 +53,7 @@ def check_canvas(model: Runner) -> Size:
 
 def run_check(model: Runner) -> Agreement:
     canvas, check = check_canvas(model), model.spec.check or {}
-    tables = _tables(model, canvas, check["seed"])
+    tables, _ = _tables(model, canvas, check["seed"])
     # Format 1 held the source's values, in float32, and no averages.
     made_at, runs_at = check.get("precision", "fp32"), precision_of(model)
     shape = (len(tables), len(tables[0]), tables[0].shape[2])
@@ -75,7 +77,7 @@ def run_check(model: Runner) -> Agreement:
     return agreement
 
 
-def _tables(model: Runner, canvas: Size, seed: int) -> list[Floats]:
+def _tables(model: Runner, canvas: Size, seed: int) -> tuple[list[Floats], Floats]:
     if not model.spec.size:
         model = model.with_size(canvas)
     if model.size != canvas:
@@ -83,8 +85,7 @@ def _tables(model: Runner, canvas: Size, seed: int) -> list[Floats]:
             f"The stored check is for {canvas}, but the model has since been fixed at {model.size}. "
             "Name its source to compare it with."
         )
-    rows, _ = all_rows(model, generated_scene(canvas, seed))
-    return head_table(rows, model.spec, canvas)
+    return head_table(model.forward(model.preprocess(generated_scene(canvas, seed))[0]), model.spec, canvas)
 
 
 def _rounded(values: Floats) -> list[Any]:

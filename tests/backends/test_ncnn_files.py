@@ -9,6 +9,7 @@ from detsdk import Detector
 from detsdk.backends import open_backend
 from detsdk.backends.base import RunOptions
 from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.formats.model_file import read_model
 from detsdk.spec import spec_path
 from tests.matching import assert_same
 
@@ -79,6 +80,6 @@ def test_the_samples_focus_layer_runs_on_stock_ncnn(tmp_path):
     (tmp_path / "m.param").write_text("\n".join(["7767517", "4 4", *layers, "Bias b 1 1 z out 0=12"]))
     (tmp_path / "m.bin").write_bytes(bytes(48))
     x = np.arange(3 * 64, dtype=np.float32).reshape(1, 3, 8, 8)
-    (found,) = open_backend(tmp_path / "m.param", RunOptions(1)).run(x, ["out"])
+    (found,) = open_backend(read_model(tmp_path / "m.param"), RunOptions(1)).run(x, ["out"])
     quarters = [x[..., ::2, ::2], x[..., 1::2, ::2], x[..., ::2, 1::2], x[..., 1::2, 1::2]]
     np.testing.assert_array_equal(found, np.concatenate(quarters, axis=1))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from detsdk import Detector, DetsdkError, export_model, inspect_model, load_image
 from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.formats.checkpoint import read_graph
+from detsdk.formats.checkpoint import read
 from detsdk.pipeline.nms import box_iou
 from tests.checkpoint.writer import Call, Stored, Verbatim, conv, network, save
 from tests.foreign import Editor
@@ -87,7 +87,7 @@ def test_a_damaged_pickle_loads_or_gives_our_error(tmp_path_factory, seed):
                 data[random.integers(len(data))] = random.integers(256)
             new.writestr(name, data)
     with contextlib.suppress(DetsdkError):
-        assert read_graph(path.with_name("damaged.pt")).graph.output
+        assert read(path.with_name("damaged.pt"))[0].graph.output
 
 
 @pytest.mark.parametrize("names", [np.array(["猫"]), np.array(["猫"], object), [np.str_("猫")], {"0": "猫"}])

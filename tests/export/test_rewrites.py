@@ -7,15 +7,15 @@ import pytest
 from detsdk.backends.base import RunOptions
 from detsdk.backends.ort import OrtBackend
 from detsdk.errors import ExportError
-from detsdk.export.graph import set_size, to_proto
-from detsdk.export.rewrites.floats import store_weights_as_float16
-from detsdk.export.rewrites.focus import fold_focus_slices
-from detsdk.export.rewrites.pixels import reverse_input_channels
-from detsdk.export.rewrites.plain_forms import hard_swish_as_product, resize_by_scales
-from detsdk.export.rewrites.shuffle import gathers_to_transposes, shuffles_to_gathers
-from detsdk.export.rewrites.stem import stem_as_space_to_depth
-from detsdk.export.rewrites.upsample import convolve_before_upsampling
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.graph.builder import GraphBuilder
+from detsdk.graph.edit import set_size, to_proto
+from detsdk.graph.rewrites.floats import store_weights_as_float16
+from detsdk.graph.rewrites.focus import fold_focus_slices
+from detsdk.graph.rewrites.pixels import reverse_input_channels
+from detsdk.graph.rewrites.plain_forms import hard_swish_as_product, resize_by_scales
+from detsdk.graph.rewrites.shuffle import gathers_to_transposes, shuffles_to_gathers
+from detsdk.graph.rewrites.stem import stem_as_space_to_depth
+from detsdk.graph.rewrites.upsample import convolve_before_upsampling
 
 RAMP = np.arange(3 * 8 * 12, dtype=np.float32).reshape(1, 3, 8, 12) / 100 - 1
 

@@ -9,8 +9,8 @@ import pytest
 
 from detsdk import Detector, export_model, save_image, verify
 from detsdk.errors import ExportError, MissingDependencyError, OptionError, OutputError, VerificationError
-from detsdk.export import graph as graphs
 from detsdk.export.targets import onnx as onnx_target
+from detsdk.graph import edit as graphs
 from detsdk.outputs import LEDGER_NAME
 from detsdk.pipeline.generated import generated_scene
 from detsdk.spec import METADATA_KEY

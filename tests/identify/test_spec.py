@@ -3,9 +3,10 @@ import shutil
 
 import pytest
 
-from detsdk import Detector, ModelSpec
+from detsdk import Detector
 from detsdk.errors import LabelError, ModelFileError
 from detsdk.formats.metadata import read_names
+from detsdk.formats.spec_file import parse_spec
 
 # Format 1 as it is stored. Every later release must open this text unchanged.
 FORMAT_1 = """{"format": 1, "family": "yolov5", "names": ["face"], "landmarks": 5, "strides": [8, 16, 32],
@@ -31,7 +32,7 @@ def test_format_1_opens_whole(beside):
 
 
 def test_a_spec_saved_by_notepad_is_the_same(beside):
-    assert beside("\ufeff" + FORMAT_1.replace("\n", "\r\n\r\n")).spec == ModelSpec.from_json(FORMAT_1, "test")
+    assert beside("\ufeff" + FORMAT_1.replace("\n", "\r\n\r\n")).spec == parse_spec(FORMAT_1, "test")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from detsdk import Detector, export_model
 from detsdk.errors import ExportError, OptionError, UnsupportedModelError
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.graph.builder import GraphBuilder
 
 
 def model_file(path, points=0, per_point=3, **metadata):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from detsdk.backends import RunOptions, open_backend
-from detsdk.formats.caffe.net import read_prototxt, write_net
-from detsdk.formats.caffe.shapes import trace
+from detsdk.formats.model_file import read_model
+from detsdk.nnie.caffe.net import read_prototxt, write_net
+from detsdk.nnie.caffe.shapes import trace
 
 
 def layer(name, kind, bottoms, settings="", tops=None):
@@ -44,7 +45,7 @@ def noise(shape):
 
 
 def run(path, tensor):
-    backend = open_backend(path, RunOptions(1))
+    backend = open_backend(read_model(path), RunOptions(1))
     return dict(zip(backend.output_names, backend.run(tensor, backend.output_names), strict=True))
 
 

@@ -15,10 +15,11 @@ import pytest
 
 import detsdk
 from detsdk import Detector, DetsdkError
-from detsdk.backends import nnie_board
 from detsdk.backends.base import RunOptions
-from detsdk.backends.nnie import library, session
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, OptionError, UnsupportedModelError
+from detsdk.formats.model_file import ModelFile
+from detsdk.nnie import board as nnie_board
+from detsdk.nnie.board import library, session
 from detsdk.spec import spec_path
 from tests.matching import assert_same
 from tests.nnie.board import Board, build_sdk, forged_wk
@@ -63,7 +64,7 @@ def board(new_board):
 def load(tmp_path):
     def load(device="cpu", outputs=OUTPUTS, **header):
         (tmp_path / "small.wk").write_bytes(forged_wk(SHAPE, outputs, **header))
-        return nnie_board.load(tmp_path / "small.wk", RunOptions(1, device))
+        return nnie_board.load(ModelFile(tmp_path / "small.wk"), RunOptions(1, device))
 
     return load
 
@@ -72,7 +73,7 @@ def load(tmp_path):
 def face_wk(board, face_export, float_detector, tmp_path):
     """As the mapper would leave it, but with the heads in another order. The engine runs the Caffe files."""
     spec, (width, height) = face_export.spec, face_export.spec.size
-    names, channels = spec.outputs[::-1], len(spec.anchors[0]) * spec.values_per_anchor
+    names, channels = spec.outputs[::-1], len(spec.anchors[0]) * spec.widths[0]
     shapes = [(channels, height // stride, width // stride) for stride in spec.strides[::-1]]
     assert any(shape[2] * 4 % 16 for shape in shapes)
     path = tmp_path / "face-starter.wk"
@@ -105,7 +106,9 @@ def test_a_wk_without_a_spec_needs_only_its_anchors(face_wk, float_detector, ast
 
 
 def test_a_stale_spec_is_refused_and_frees_the_model(face_wk):
-    spec_path(face_wk).write_text(json.dumps(json.loads(spec_path(face_wk).read_text()) | {"landmarks": 4}))
+    spec_path(face_wk).write_text(
+        json.dumps(json.loads(spec_path(face_wk).read_text()) | {"strides": [4, 8, 16]})
+    )
     with pytest.raises(ModelFileError, match="does not describe"):
         Detector.from_file(face_wk)
 
@@ -292,7 +295,8 @@ def test_an_old_sdk_is_found_by_name_with_what_it_needs_but_does_not_declare(com
         import atexit, ctypes, pathlib, sys
         atexit.register(lambda: print("then", ctypes.CDLL("libmpi.so").held()))
         from detsdk.backends import RunOptions, open_backend
-        backend = open_backend(pathlib.Path(sys.argv[1]), RunOptions(1))
+        from detsdk.formats.model_file import read_model
+        backend = open_backend(read_model(pathlib.Path(sys.argv[1])), RunOptions(1))
         print("held", ctypes.CDLL("libmpi.so").held())
     """
     done = run_with_libraries(tmp_path, script, tmp_path / "a.wk")

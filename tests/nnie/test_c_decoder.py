@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from detsdk import ModelSpec
-from detsdk.export.nnie.c_decoder import write_decoder
+from detsdk.export.c import write_decoder
+from detsdk.families.yolov5.head import describe
 from detsdk.pipeline.decode import decode
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.select import Selection, select
@@ -22,8 +23,8 @@ AWKWARD_NAME = '"; */ \\ ??/ %s $x\n人7'
 
 def spec_of(size, names, landmarks=0):
     anchors = ((10, 13), (16.5, 30), (33, 23)), ((30, 61), (62, 45), (59, 119.25))
-    facts = {"strides": (8, 32), "anchors": anchors, "layout": "planes", "outputs": ("fine", "coarse")}
-    return ModelSpec(names=names, landmarks=landmarks, size=size, **facts)
+    facts = {"strides": (8, 32), "anchors": anchors, "outputs": ("fine", "coarse"), "family": "yolov5"}
+    return ModelSpec(names=names, size=size, **facts, **describe(len(names), landmarks, "planes"))
 
 
 class Program:
@@ -34,7 +35,7 @@ class Program:
 
     def empty_heads(self):
         """Each is (anchor, value, y, x), with no object anywhere."""
-        (width, height), values = self.spec.size, self.spec.values_per_anchor
+        (width, height), values = self.spec.size, self.spec.widths[0]
         heads = [np.zeros((3, values, height // stride, width // stride)) for stride in self.spec.strides]
         for head in heads:
             head[:, 4:] = -20

@@ -12,9 +12,9 @@ from click.testing import CliRunner
 from detsdk import Detector, DetsdkError, export_model, inspect_model
 from detsdk.cli import main
 from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.formats.caffe import read_graph
-from detsdk.formats.caffe.net import Layer, read_net, write_net
-from detsdk.tasks.inspect_nnie import describe, render
+from detsdk.nnie.caffe import read
+from detsdk.nnie.caffe.net import Layer, read_net, write_net
+from detsdk.nnie.report import describe, render
 from tests.matching import assert_same
 from tests.nnie.networks import (
     assert_close,
@@ -233,9 +233,7 @@ def test_the_endings_that_people_add_give_the_same_faces(
     settings = {
         "Sigmoid": {},
         "Permute": {"permute_param": {"order": [0, 2, 3, 1]}},
-        "Reshape": {
-            "reshape_param": {"shape": {"dim": [0, len(spec.anchors[0]), spec.values_per_anchor, -1]}}
-        },
+        "Reshape": {"reshape_param": {"shape": {"dim": [0, len(spec.anchors[0]), spec.widths[0], -1]}}},
     }[ending]
     net.layers += [Layer.make(f"{top}_end", ending, [top], f"{top}_end", **settings) for top in net.outputs]
     write_net(net, tmp_path / "theirs.prototxt")
@@ -268,4 +266,4 @@ def test_a_real_conversion_is_inspected_without_its_weights(corpus):
 
 
 def test_the_graph_is_valid_onnx(stock):
-    onnx.checker.check_model(read_graph(stock), full_check=True)
+    onnx.checker.check_model(read(stock)[0], full_check=True)

@@ -5,8 +5,9 @@ import pytest
 
 from detsdk import Detector, verify
 from detsdk.backends import RunOptions, open_backend
-from detsdk.backends.nnie.quantiser import CODES
 from detsdk.errors import OptionError
+from detsdk.formats.model_file import read_model
+from detsdk.nnie.emulator.quantiser import CODES
 from detsdk.pipeline.nms import box_iou
 from tests.matching import assert_same
 from tests.nnie.networks import convolution, layer, noise, write_model
@@ -30,7 +31,7 @@ FROM_THE_VENDORS_LIBRARY = {
 
 
 def emulated(path, precision, calibration, tensor):
-    backend = open_backend(path, RunOptions(1, precision=precision))
+    backend = open_backend(read_model(path), RunOptions(1, precision=precision))
     backend.calibrate(calibration)
     return backend.run(tensor, backend.output_names)[0]
 
@@ -100,7 +101,7 @@ def test_verify_says_that_it_is_an_estimate(starter, face_export, photos):
 
 @pytest.mark.parametrize(
     ("precision", "calibrated", "words"),
-    [("int8", False, "calibration="), (None, True, "no use in float"), ("fp16", False, "int8 or int16")],
+    [("int8", False, "calibration="), (None, True, "no use unless"), ("fp16", False, "int8 or int16")],
 )
 def test_options_that_do_not_go_together(face_export, photos, precision, calibrated, words):
     with pytest.raises(OptionError, match=words):

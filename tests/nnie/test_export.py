@@ -8,9 +8,9 @@ import pytest
 
 from detsdk import Detector, export_model
 from detsdk.errors import ExportError, ModelFileError
-from detsdk.formats.caffe.net import read_prototxt
-from detsdk.formats.onnx_builder import GraphBuilder
-from detsdk.tasks.inspect_nnie import describe
+from detsdk.graph.builder import GraphBuilder
+from detsdk.nnie.caffe.net import read_prototxt
+from detsdk.nnie.report import describe
 from tests.matching import assert_matches_reference, assert_same
 from tests.nnie.networks import assert_close, run, run_with_mnn
 
@@ -145,7 +145,7 @@ def test_exporting_again_warns_of_a_stale_wk_and_leaves_it(tmp_path):
 
 def test_altered_weights_are_refused(face_export, tmp_path):
     weights = shutil.copytree(face_export.path.parent, tmp_path / "copy") / "face-starter.caffemodel"
-    weights.write_bytes(weights.read_bytes()[:-20] + bytes(20))
+    weights.write_bytes(weights.read_bytes()[:-200] + bytes(20) + weights.read_bytes()[-180:])
     with pytest.raises(ModelFileError, match="checksum"):
         Detector.from_file(tmp_path / "copy")
 

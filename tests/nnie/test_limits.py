@@ -2,8 +2,8 @@
 
 import pytest
 
-from detsdk.export.nnie.limits import find_problems
-from detsdk.formats.caffe.net import read_prototxt
+from detsdk.nnie.caffe.net import read_prototxt
+from detsdk.nnie.limits import find_problems
 from tests.nnie.networks import convolution, layer, write_text
 
 SHAPE = (1, 3, 16, 2048)

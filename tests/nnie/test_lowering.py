@@ -7,12 +7,12 @@ import pytest
 from detsdk.backends.base import RunOptions
 from detsdk.backends.ort import OrtBackend
 from detsdk.errors import ExportError
-from detsdk.export.graph import set_size
-from detsdk.export.lowering import lower_graph
-from detsdk.export.nnie.limits import find_problems
-from detsdk.export.nnie.lowering import to_caffe
-from detsdk.formats.caffe.net import write_net
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.graph.builder import GraphBuilder
+from detsdk.graph.edit import set_size
+from detsdk.graph.lowering import lower
+from detsdk.nnie.caffe.net import write_net
+from detsdk.nnie.limits import find_problems
+from detsdk.nnie.lowering import to_caffe
 from tests.nnie.networks import assert_close, noise, run, run_with_mnn
 
 SHAPE = (1, 3, 19, 22)
@@ -41,7 +41,7 @@ def built(body):
     proto = graph.model({"images": SHAPE}, {"head": None})
     model = ir.from_proto(proto)
     set_size(model, (SHAPE[3], SHAPE[2]))
-    return proto, to_caffe(lower_graph(model, "nnie"), "test", "data").net
+    return proto, to_caffe(lower(model, "nnie"), "test", "data").net
 
 
 CLAMP = "Scale ReLU Scale ReLU Scale Eltwise"

@@ -2,8 +2,8 @@ import pytest
 
 from detsdk import inspect_model
 from detsdk.errors import ModelFileError
-from detsdk.formats.wk import Node, read_header
-from detsdk.tasks.inspect_nnie import render
+from detsdk.nnie.report import render
+from detsdk.nnie.wk import Node, read_header
 from tests.nnie.board import forged_wk, sealed
 
 WHOLE = forged_wk((3, 64, 96), [("头", (18, 8, 12)), ("b", (18, 4, 6))], chip=11)

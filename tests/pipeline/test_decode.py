@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detsdk import DetsdkError, ModelSpec
+from detsdk.families.yolov5.head import describe
 from detsdk.pipeline.decode import decode
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.select import Selection, select
@@ -37,8 +38,8 @@ def found_in(cells, canvas=(96, 64), landmarks=0, count=3, layout="planes", acti
     else:
         outputs = [np.ascontiguousarray(head.transpose(AXES[layout]))[None] for head in heads]
     spec = ModelSpec(
-        names=tuple(f"c{index}" for index in range(count)), landmarks=landmarks, strides=STRIDES, anchors=ANCHORS,
-        layout=layout, activation=activation, outputs=("a", "b"),
+        names=tuple(f"c{index}" for index in range(count)), family="yolov5", strides=STRIDES, anchors=ANCHORS,
+        outputs=("a", "b"), **describe(count, landmarks, layout, activation),
     )  # fmt: skip
     selection = Selection(**options)
     rows = decode(outputs, spec, canvas, selection.confidence)
@@ -113,10 +114,10 @@ def test_nothing_found_gives_empty_arrays_of_the_right_shape():
 
 
 def test_a_large_float16_box_of_the_last_class_survives():
-    table = np.zeros((1, 2, 85), np.float16)
-    table[0, :, :5], table[0, :, -1] = [[320, 320, 300, 300, 1], [322, 320, 300, 300, 0.9]], 1
+    table = np.zeros((1, 400, 85), np.float16)
+    table[0, :2, :5], table[0, :2, -1] = [[320, 320, 300, 300, 1], [322, 320, 300, 300, 0.9]], 1
     spec = ModelSpec(
-        names=("c",) * 80, landmarks=0, strides=(8,), anchors=None, layout="decoded", outputs=("a",)
+        names=("c",) * 80, family="yolov5", strides=(32,), outputs=("a",), **describe(80, 0, "decoded")
     )
     canvas = (640, 640)
     found = select(decode([table], spec, canvas, 0.25), spec, Letterbox(canvas, canvas, canvas), Selection())

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from detsdk.backends.base import RunOptions
 from detsdk.backends.ort import OrtBackend
-from detsdk.export.graph import set_size
-from detsdk.export.lowering import lower_graph
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.graph.builder import GraphBuilder
+from detsdk.graph.edit import set_size
+from detsdk.graph.lowering import lower
 
 CANVAS = (256, 192)
 """Not square, so that a swapped width and height shows."""
@@ -84,7 +84,7 @@ def graph_of(build):
 def lowered(model):
     graph = ir.from_proto(model)
     set_size(graph, (PIXELS.shape[3], PIXELS.shape[2]))
-    return lower_graph(graph, "test")
+    return lower(graph, "test")
 
 
 def run(model, tensor=PIXELS):

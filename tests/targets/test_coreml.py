@@ -6,7 +6,7 @@ import pytest
 
 from detsdk import Detector
 from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.formats.coreml import read_graph
+from detsdk.formats.coreml import read
 from tests.matching import assert_same
 from tests.targets.models import CANVAS, PIXELS, noise, run
 
@@ -47,7 +47,7 @@ def test_coremltools_sees_an_image_input_the_spec_and_the_same_weights(
     assert (output.name, output.type.multiArrayType.shape[-1]) == ("output", 16)
     assert json.loads(description.metadata.userDefined["detsdk"])["names"] == list(source.spec.names)
     theirs = {item.weight.val.tobytes() for item in program.operations if item.op_type == "conv"}
-    assert theirs <= {item.raw_data for item in read_graph(path).graph.initializer}
+    assert theirs <= {item.raw_data for item in read(path)[0].graph.initializer}
     assert len(theirs) > 3
 
 
@@ -71,7 +71,7 @@ def test_reads_the_scale_bias_and_colour_order_of_another_package(coremltools, t
         bias=bias.tolist(),
     )
     expected = np.einsum("oi,nihw->nohw", kernel[:, :, 0, 0], PIXELS[:, ::-1] * 2.55 + bias[:, None, None])
-    np.testing.assert_allclose(run(read_graph(path))["y"], expected, atol=0.02)
+    np.testing.assert_allclose(run(read(path)[0])["y"], expected, atol=0.02)
 
 
 @pytest.mark.parametrize(

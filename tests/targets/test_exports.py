@@ -1,6 +1,5 @@
 """What holds for each of the four targets."""
 
-import importlib
 import pickle
 import shutil
 
@@ -9,8 +8,8 @@ import pytest
 
 from detsdk import Detector, export_model, verify
 from detsdk.errors import ExportError, VerificationError
-from detsdk.export import layouts
-from detsdk.export.graph import insert
+from detsdk.graph import layouts
+from detsdk.graph.edit import insert
 from tests.matching import assert_matches_reference, assert_same
 from tests.targets.models import CANVAS, with_first_node
 
@@ -41,7 +40,7 @@ def test_raw_layouts(target, layout, starter, source, astronaut, tmp_path):
     first = detector.forward(detector.preprocess(astronaut)[0])[0]
     anchors, values, stride = (
         len(source.spec.anchors[0]),
-        source.spec.values_per_anchor,
+        source.spec.widths[0],
         source.spec.strides[0],
     )
     height, width = SMALL[1] // stride, SMALL[0] // stride
@@ -79,14 +78,13 @@ def test_a_missing_operator_is_named_and_leaves_nothing(target, starter, tmp_pat
 def test_one_lost_landmark_fails_verification(target, starter, source, tmp_path, monkeypatch):
     """deepcam-cn/yolov5-face#151: a converter zeroed landmarks and left the boxes right."""
 
-    def faulty_layout(model, spec):
-        layouts.add_layout(model, spec)
-        keep = np.ones(spec.values_per_anchor, np.float32)
+    def faulty_layout(model, head, *rest):
+        layouts.add_layout(model, head, *rest)
+        keep = np.ones(head.widths, np.float32)
         keep[5 + 2 * 3] = 0
-        layouts.set_outputs(model, [insert(model, None, "Mul", model.graph.outputs[0], keep)], spec.outputs)
+        layouts.set_outputs(model, [insert(model, None, "Mul", model.graph.outputs[0], keep)], ["output"])
 
-    user = "targets.tensorrt" if target == "tensorrt" else "lowering"
-    monkeypatch.setattr(importlib.import_module(f"detsdk.export.{user}"), "add_layout", faulty_layout)
+    monkeypatch.setattr("detsdk.export.writing.add_layout", faulty_layout)
     with pytest.raises(VerificationError, match="landmark 3 x"):
         export_model(starter, target, tmp_path / "out", size=SMALL)
     assert not (tmp_path / "out").exists()

@@ -24,19 +24,19 @@ def assert_computes(found, model):
 
 def test_tnn(model, tmp_path):
     save_tnn(lowered(model), tmp_path / "a.tnnproto")
-    assert_computes(run(tnn.read_graph(tmp_path / "a.tnnproto"))["result"], model)
+    assert_computes(run(tnn.read(tmp_path / "a.tnnproto")[0])["result"], model)
 
 
 def test_coreml(coremltools, model, tmp_path):
     save_coreml(lowered(model), tmp_path / "a.mlpackage", {})
-    assert_computes(run(coreml.read_graph(tmp_path / "a.mlpackage"))["result"], model)
+    assert_computes(run(coreml.read(tmp_path / "a.mlpackage")[0])["result"], model)
 
 
 @pytest.mark.parametrize("name", ["leaky-relu", "hard-swish", "open-clip", "constants", "transposed"])
 def test_coreml_in_float16(coremltools, name, tmp_path):
     model = graph_of(OPERATORS[name])
     save_coreml(lowered(model), tmp_path / "a.mlpackage", {}, half=True)
-    found = run(coreml.read_graph(tmp_path / "a.mlpackage"))["result"]
+    found = run(coreml.read(tmp_path / "a.mlpackage")[0])["result"]
     np.testing.assert_allclose(found, run(model)["result"], atol=0.05, strict=True)
     np.testing.assert_array_equal(found, found.astype(np.float16))
 
@@ -47,7 +47,7 @@ def test_torchscript_on_pytorch_and_as_read(torch, model, tmp_path):
     extra = {"config.txt": json.dumps({"shape": PIXELS.shape}), "detsdk.json": '{"outputs": ["result"]}'}
     save_torchscript(lowered(model), path, extra)
     assert_computes(torch.jit.load(path)(torch.from_numpy(PIXELS))[0].numpy(), model)
-    assert_computes(run(torchscript.read_graph(path))["result"], model)
+    assert_computes(run(torchscript.read(path)[0])["result"], model)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 
 from detsdk import Detector, export_model
 from detsdk.errors import UnsupportedModelError, VerificationError
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.families.yolov5.head import describe
+from detsdk.graph.builder import GraphBuilder
 from detsdk.spec import ModelSpec
 from detsdk.verification.batches import compare_batch
 from tests.targets.models import CANVAS, integers, run, with_first_node
@@ -105,8 +106,8 @@ def test_float16_input_and_output_overflow_nothing(tmp_path):
     graph = GraphBuilder()
     graph.op("Mul", rows, graph.op("ReduceMax", "images", keepdims=0), output="output")
     spec = ModelSpec(
-        names=tuple(map(str, range(80))), landmarks=0, strides=(8, 16, 32), anchors=None, layout="decoded",
-        activation="sigmoid", outputs=("output",), size=(640, 640),
+        names=tuple(map(str, range(80))), family="yolov5", strides=(8, 16, 32), outputs=("output",),
+        size=(640, 640), **describe(80, 0, "decoded"),
     )  # fmt: skip
     model = graph.model({"images": (1, 3, 640, 640)}, {"output": rows.shape}, {"detsdk": spec.to_json()})
     for end in (*model.graph.input, *model.graph.output):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from detsdk import Detector, DetsdkError, export_model
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.export.targets.tnn import save_tnn
-from detsdk.formats.tnn import read_graph
+from detsdk.formats.tnn import read
 from detsdk.formats.tnn.proto import read_proto
 from tests.matching import assert_same
 from tests.targets.models import CANVAS, OPERATORS, PIXELS, graph_of, lowered, noise, run
@@ -82,7 +82,7 @@ ONE_LAYER = {
 def test_layers_of_other_converters(name, tmp_path):
     layer, records, expected = ONE_LAYER[name]
     path = write_pair(tmp_path, layer, *records, magic=V1 if name.startswith("old") else V2)
-    np.testing.assert_allclose(run(read_graph(path), X)["y"], expected, atol=1e-5, strict=True)
+    np.testing.assert_allclose(run(read(path)[0], X)["y"], expected, atol=1e-5, strict=True)
 
 
 def test_the_writer_packs_as_the_format_says(tmp_path):
@@ -140,7 +140,7 @@ def test_tnn_is_never_given_two_different_dilations(tmp_path):
 )
 def test_faults_are_named(layer, records, failure, message, tmp_path):
     with pytest.raises(failure, match=message):
-        read_graph(write_pair(tmp_path, layer, *records))
+        read(write_pair(tmp_path, layer, *records))[0]
 
 
 @pytest.mark.parametrize("name", ONE_LAYER)
@@ -153,7 +153,7 @@ def test_any_changed_token_runs_or_is_a_detsdk_error(name, tmp_path_factory, pos
     tokens[position % len(tokens)] = token
     folder = tmp_path_factory.getbasetemp()
     try:
-        outputs = run(read_graph(write_pair(folder, " ".join(tokens), *records)), X)
+        outputs = run(read(write_pair(folder, " ".join(tokens), *records))[0], X)
     except DetsdkError as error:
         assert str(error)
     else:
@@ -186,7 +186,7 @@ def test_a_tnn_file_is_a_source(exported, starter, astronaut, face, tmp_path):
 
 def test_a_real_pair_is_read_to_its_last_byte(corpus, tmp_path):
     path = corpus / "models/formats/nanodet_sim_opt.tnnproto"
-    outputs = run(read_graph(path), np.zeros((1, 3, 320, 320), np.float32))
+    outputs = run(read(path)[0], np.zeros((1, 3, 320, 320), np.float32))
     # NanoDet has 80 classes and four sides of 8 bins, at three strides.
     expected = {(1, (320 // stride) ** 2, values, 1) for stride in (8, 16, 32) for values in (80, 32)}
     assert {output.shape for output in outputs.values()} == expected
@@ -194,7 +194,7 @@ def test_a_real_pair_is_read_to_its_last_byte(corpus, tmp_path):
     for altered in (weights[:-1], weights + b"\0"):
         (tmp_path / "a.tnnmodel").write_bytes(altered)
         with pytest.raises(ModelFileError, match="damaged"):
-            read_graph(shutil.copyfile(path, tmp_path / "a.tnnproto"))
+            read(shutil.copyfile(path, tmp_path / "a.tnnproto"))[0]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_real_yolo_graphs(name, shape, convolutions, outputs, corpus, tmp_path):
             continue
         records.append(record(0, layer.kind, payload, layer.name))
     path.with_suffix(".tnnmodel").write_bytes(struct.pack("<Ii", V2, len(records)) + b"".join(records))
-    graph = read_graph(path).graph
+    graph = read(path)[0].graph
     assert sum(node.op_type == "Conv" for node in graph.node) == convolutions
     ends = [
         [side.dim_value for side in end.type.tensor_type.shape.dim] for end in (*graph.input, *graph.output)

@@ -9,13 +9,16 @@ import pytest
 
 from detsdk import Detector, export_model
 from detsdk.errors import MissingDependencyError, ModelFileError, UnsupportedModelError, VerificationError
-from detsdk.formats.torchscript import operators, read_graph
+from detsdk.formats.torchscript import operators, read
 from tests.targets.models import CANVAS, PIXELS, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit")
 
 EMPTY_MODULE = b"\x80\x02c__torch__.detsdk\nNetwork\n)\x81}b."
 START = "class Network(Module):\n  def forward(self: __torch__.detsdk.Network,\n    images: Tensor) -> Tuple[Tensor]:\n"
+
+
+SPEC = '{"format": 1, "names": ["a"], "landmarks": 0, "strides": [8], "layout": "decoded", "outputs": ["y"]}'
 
 
 def archive(path, body, pickled=EMPTY_MODULE, spec=True):
@@ -26,7 +29,7 @@ def archive(path, body, pickled=EMPTY_MODULE, spec=True):
         file.writestr("a/code/__torch__/detsdk.py", START + body)
         file.writestr("a/extra/config.txt", json.dumps({"shape": PIXELS.shape}))
         if spec:
-            file.writestr("a/extra/detsdk.json", '{"outputs": ["y"]}')
+            file.writestr("a/extra/detsdk.json", SPEC)
     return path
 
 
@@ -35,7 +38,7 @@ def test_reads_without_pytorch(tmp_path, monkeypatch):
     body = "    a = torch.leaky_relu(torch.add(images, -0.5))\n"
     body += "    return (torch.cat([a, torch.narrow(a, 1, 2, 1)], 1),)"
     shifted = np.maximum(PIXELS - 0.5, 0.01 * (PIXELS - 0.5))
-    found = run(read_graph(archive(tmp_path / "a.torchscript", body)))["y"]
+    found = run(read(archive(tmp_path / "a.torchscript", body))[0])["y"]
     np.testing.assert_allclose(found, shifted[:, [0, 1, 2, 2]], atol=1e-6)
 
 

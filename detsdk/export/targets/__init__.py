@@ -1,10 +1,10 @@
 """A target is one module with a `TARGET`, and one entry here."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from detsdk.errors import OptionError
 from detsdk.extras import EXTRAS, require, require_extras
@@ -13,15 +13,20 @@ from detsdk.spec import ModelSpec
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from detsdk.graph.ranges import Observed
+
 TARGETS = ("onnx", "ncnn", "mnn", "nnie", "tnn", "tensorrt", "coreml", "torchscript")
+_ELSEWHERE = {"nnie": "detsdk.nnie.target"}
 
 
 @dataclass(frozen=True)
 class Job:
     graph: "ir.Model"
-    """The writer's own copy, cut at the heads, with shapes inferred at `spec.size`. See `add_layout`."""
+    """After the target's rewrites, with the outputs that `spec` states, and shapes inferred at `spec.size`."""
+    trunk: "Collection[ir.Node]"
+    """Its nodes up to the head convolutions."""
     spec: ModelSpec
-    """What the result must be, with its stored check."""
+    """What the result must be, with its stored check. A format that holds its spec must store this one."""
     folder: Path
     """Empty and temporary. All that is left in it is moved to `destination` once verified."""
     stem: str
@@ -50,8 +55,13 @@ class Target:
     fixed_size: bool = False
     calibrated: tuple[str, ...] = ()
     """The precisions that use calibration images."""
-    stores_float: bool = False
-    """Set if the files hold float32 at every precision, because a later tool quantises them."""
+    rewrites: "Callable[[ModelSpec], Iterable[Callable[[ir.Model], None]]]" = lambda spec: ()
+    """Applied in turn to the graph that ends at the heads, with shapes inferred after each."""
+    quantise: "Callable[[ir.Model, Mapping[str, Observed]], None] | None" = None
+    """At a calibrated precision, this follows the rewrites. Without it, the files are float32 for a later tool."""
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    adds_layout: bool = False
+    """Set if the writer takes the graph cut at the heads, and lays the outputs out itself."""
 
 
 def target_named(name: str) -> Target:
@@ -61,4 +71,4 @@ def target_named(name: str) -> Target:
     extras = ["export", name] if name in EXTRAS else ["export"]
     require_extras(f"Exporting for {name}", extras, pnnx=name == "ncnn")
     require("onnxscript", "export")
-    return importlib.import_module(f"{__name__}.{name}").TARGET
+    return importlib.import_module(_ELSEWHERE.get(name, f"{__name__}.{name}")).TARGET

@@ -8,11 +8,11 @@ from typing import Any, assert_never
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.export import steps
-from detsdk.export.lowering import lower
-from detsdk.export.rewrites.half import LARGEST_FLOAT16, as_float16
 from detsdk.export.targets import Job, Target, Written
 from detsdk.formats.coreml.package import import_coremltools
+from detsdk.graph import steps
+from detsdk.graph.lowering import lower
+from detsdk.graph.rewrites.half import LARGEST_FLOAT16, as_float16
 
 _IMAGE = "image"  # as in upstream's export
 _NOTE = "Verified by reading the package back and running it on ONNX Runtime. Core ML itself did not run."
@@ -20,7 +20,9 @@ _NOTE = "Verified by reading the package back and running it on ONNX Runtime. Co
 
 def write(job: Job) -> Written:
     spec, path = job.spec, job.folder / f"{job.stem}.mlpackage"
-    save_coreml(lower(job.graph, spec, "Core ML"), path, spec.to_metadata(), half=spec.precision == "fp16")
+    save_coreml(
+        lower(job.graph, "Core ML", job.trunk), path, spec.to_metadata(), half=spec.precision == "fp16"
+    )
     return Written(path, (_NOTE,))
 
 

@@ -1,16 +1,13 @@
 """MNN, through its own converter, with the spec and a checksum in the file's bizCode."""
 
-import importlib
 import json
 import sys
 
 from detsdk.export.converter import SOURCE, convert
-from detsdk.export.graph import set_size
-from detsdk.export.layouts import add_layout
-from detsdk.export.rewrites.stem import stem_as_space_to_depth
-from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
 from detsdk.formats.mnn_file import biz_code
+from detsdk.graph.rewrites.stem import stem_as_space_to_depth
+from detsdk.graph.rewrites.upsample import convolve_before_upsampling
 
 # `_tools` is the converter itself. MNN's `mnnconvert` command wraps it in code that installs a logging
 # package and reports to its vendor, so MNN.tools is never imported.
@@ -19,11 +16,6 @@ _RESULT = "model.mnn"
 
 
 def write(job: Job) -> Written:
-    importlib.import_module("detsdk.backends.mnn")  # says how to install MNN, if it is missing
-    convolve_before_upsampling(job.graph)
-    stem_as_space_to_depth(job.graph)
-    add_layout(job.graph, job.spec)
-    set_size(job.graph, job.spec.size)
     arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", SOURCE, "--MNNModel", _RESULT]
     arguments += ["--bizCode", biz_code(job.spec.to_json())]
     if job.spec.precision == "fp16":
@@ -36,4 +28,9 @@ def write(job: Job) -> Written:
     return Written(path)
 
 
-TARGET = Target(write, layouts=("planes", "rows", "decoded"), precisions=("fp32", "fp16"))
+TARGET = Target(
+    write,
+    layouts=("planes", "rows", "decoded"),
+    precisions=("fp32", "fp16"),
+    rewrites=lambda spec: (convolve_before_upsampling, stem_as_space_to_depth),
+)

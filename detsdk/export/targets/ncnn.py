@@ -1,28 +1,23 @@
 """ncnn, through pnnx's program, with the spec beside the .param."""
 
-from dataclasses import replace
-
 from detsdk.backends.ncnn_net import ncnn
 from detsdk.errors import ExportError
 from detsdk.export.converter import SOURCE, convert
-from detsdk.export.graph import set_size
-from detsdk.export.rewrites.shuffle import gathers_to_transposes
-from detsdk.export.rewrites.stem import stem_as_space_to_depth
-from detsdk.export.rewrites.upsample import convolve_before_upsampling
 from detsdk.export.targets import Job, Target, Written
 from detsdk.extras import pnnx_program, require_extras
-from detsdk.files import sha256_of
 from detsdk.formats.ncnn_param import Layer, Param, read_param
-from detsdk.formats.onnx_builder import INPUT_NAME
-from detsdk.spec import ModelSpec, spec_path
+from detsdk.graph.builder import INPUT_NAME
+from detsdk.graph.edit import set_size
+from detsdk.graph.rewrites.shuffle import gathers_to_transposes
+from detsdk.graph.rewrites.stem import stem_as_space_to_depth
+from detsdk.graph.rewrites.upsample import convolve_before_upsampling
+from detsdk.spec import ModelSpec
 
 _MULTIPLY = 2
 
 
 def write(job: Job) -> Written:
     spec = job.spec
-    convolve_before_upsampling(job.graph)
-    stem_as_space_to_depth(job.graph)
     # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.
     set_size(job.graph, spec.size or (5 * spec.alignment, 4 * spec.alignment))
     gathers_to_transposes(job.graph)  # the form that pnnx turns into ShuffleChannel
@@ -46,7 +41,6 @@ def write(job: Job) -> Written:
     _name_ends(param, spec)
     path.write_bytes(param.text().encode())
     path.with_suffix(".bin").write_bytes(weights)
-    spec_path(path).write_text(replace(spec, sha256=sha256_of(path.with_suffix(".bin"))).to_json())
     return Written(path)
 
 
@@ -78,10 +72,13 @@ def _name_ends(param: Param, spec: ModelSpec) -> None:
     for index, output in enumerate(spec.outputs):
         names[f"out{index}"] = output
         if spec.layout == "rows":
-            assert spec.anchors is not None
             planes, flat = f"{output}_planes", f"{output}_flat"
             names[f"out{index}"] = planes
-            shape = {0: "-1", 1: str(spec.values_per_anchor), 2: str(len(spec.anchors[0]))}
+            shape = {
+                0: "-1",
+                1: str(spec.widths[index % len(spec.widths)]),
+                2: str(len(spec.anchors[0]) if spec.anchors else 1),
+            }
             tails += [
                 Layer("Reshape", flat, [planes], [flat], shape),
                 Layer("Permute", output, [flat], [output], {0: "1"}),
@@ -94,4 +91,10 @@ def _name_ends(param: Param, spec: ModelSpec) -> None:
         param.input_layer.parameters = {0: str(spec.size[0]), 1: str(spec.size[1]), 2: str(spec.channels)}
 
 
-TARGET = Target(write, layouts=("planes", "rows"), precisions=("fp32", "fp16", "bf16"))
+TARGET = Target(
+    write,
+    layouts=("planes", "rows"),
+    precisions=("fp32", "fp16", "bf16"),
+    rewrites=lambda spec: (convolve_before_upsampling, stem_as_space_to_depth),
+    adds_layout=True,
+)

@@ -1,6 +1,7 @@
 """The ONNX graph that TensorRT builds well: a free batch, one decoded output and no computed shapes."""
 
 import shlex
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -8,14 +9,13 @@ import onnx_ir as ir
 
 from detsdk.arrays import Size
 from detsdk.errors import InferenceError, VerificationError
-from detsdk.export.graph import require_operators, set_size
-from detsdk.export.layouts import add_layout
-from detsdk.export.rewrites.half import compute_in_float16
-from detsdk.export.rewrites.shuffle import gathers_to_transposes
-from detsdk.export.stamp import open_unsealed
-from detsdk.export.targets import Job, Target, Written
-from detsdk.export.targets.onnx import save_onnx
-from detsdk.formats.onnx_builder import INPUT_NAME
+from detsdk.export.targets import Job, Target, Written, onnx
+from detsdk.export.writing import open_unsealed
+from detsdk.graph.builder import INPUT_NAME
+from detsdk.graph.edit import require_operators, set_size
+from detsdk.graph.rewrites.half import compute_in_float16
+from detsdk.graph.rewrites.shuffle import gathers_to_transposes
+from detsdk.spec import ModelSpec
 from detsdk.verification.agreement import Agreement
 from detsdk.verification.batches import BATCH, compare_batch
 
@@ -33,22 +33,23 @@ def write(job: Job) -> Written:
     graph, spec = job.graph, job.spec
     assert spec.size is not None
     set_size(graph, spec.size, batch=_BATCH_AXIS)
-    gathers_to_transposes(graph)
-    require_operators(graph, _OPERATORS, "the TensorRT target")
-    if spec.precision == "fp16":
-        # Before the decoding is added: beyond 512 px, float16 steps by half a pixel.
-        compute_in_float16(graph)
-    add_layout(graph, spec)
-    set_size(graph, spec.size, batch=_BATCH_AXIS)
     output = graph.graph.outputs[0]
     assert output.shape is not None
     output.shape = ir.Shape([_BATCH_AXIS, *output.shape[1:]])  # shape inference loses the name on the way
-    path = save_onnx(graph, spec, job.folder / f"{job.stem}-tensorrt.onnx")
+    path = onnx.write(job, "-tensorrt.onnx").path
 
     command = _trtexec(job.destination / path.name, spec.size, spec.channels)
     facts: dict[str, object] = {"trtexec": command, "batch_verification": _checked_batch(path).to_dict()}
     verified = f"Verified on ONNX Runtime at batch 1 and {BATCH}. TensorRT itself did not run."
     return Written(path, (verified, "Build the engine on the GPU that will run it:", command), facts)
+
+
+def _rewrites(spec: ModelSpec) -> Iterator[Callable[[ir.Model], None]]:
+    yield partial(set_size, size=spec.size, batch=_BATCH_AXIS)
+    yield gathers_to_transposes
+    yield partial(require_operators, supported=_OPERATORS, target="the TensorRT target")
+    if spec.precision == "fp16":  # before the decoding is added: beyond 512 px, float16 steps by half a pixel
+        yield compute_in_float16
 
 
 def _trtexec(model: Path, size: Size, channels: int) -> str:
@@ -77,4 +78,4 @@ def _checked_batch(path: Path) -> Agreement:
     return agreement
 
 
-TARGET = Target(write, layouts=("decoded",), precisions=("fp32", "fp16"), fixed_size=True)
+TARGET = Target(write, layouts=("decoded",), precisions=("fp32", "fp16"), fixed_size=True, rewrites=_rewrites)

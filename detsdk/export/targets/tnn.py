@@ -9,23 +9,20 @@ from typing import assert_never
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.export import steps
-from detsdk.export.lowering import lower
-from detsdk.export.rewrites.half import as_float16
 from detsdk.export.targets import Job, Target, Written
-from detsdk.files import sha256_of
 from detsdk.formats.tnn.layers import MAX_POOL, NEAREST, STATED_PADDING
 from detsdk.formats.tnn.proto import Layer, Proto
 from detsdk.formats.tnn.weights import Buffer, Record, pack_weights
-from detsdk.spec import spec_path
+from detsdk.graph import steps
+from detsdk.graph.lowering import lower
+from detsdk.graph.rewrites.half import as_float16
 
 _NOTE = "Verified by reading the TNN files back and running them on ONNX Runtime. TNN itself did not run."
 
 
 def write(job: Job) -> Written:
     path = job.folder / f"{job.stem}.tnnproto"
-    save_tnn(lower(job.graph, job.spec, "TNN"), path, half=job.spec.precision == "fp16")
-    spec_path(path).write_text(replace(job.spec, sha256=sha256_of(path.with_suffix(".tnnmodel"))).to_json())
+    save_tnn(lower(job.graph, "TNN", job.trunk), path, half=job.spec.precision == "fp16")
     return Written(path, (_NOTE,))
 
 

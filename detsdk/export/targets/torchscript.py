@@ -12,18 +12,18 @@ from typing import Any, assert_never
 from detsdk.arrays import Array
 from detsdk.detector import Detector
 from detsdk.errors import VerificationError
-from detsdk.export import steps
-from detsdk.export.lowering import lower
 from detsdk.export.targets import Job, Target, Written
 from detsdk.extras import require
 from detsdk.formats.torchscript import CONFIG_FILE, SPEC_FILE
+from detsdk.graph import steps
+from detsdk.graph.lowering import lower
 from detsdk.verification.batches import BATCH, compare_batch
 
 
 def write(job: Job) -> Written:
     # The archive has checksums of its own, which filling in ours would break.
     spec, path = replace(job.spec, checksum=None), job.folder / f"{job.stem}.torchscript"
-    network = lower(job.graph, spec, "TorchScript")
+    network = lower(job.graph, "TorchScript")
     config = {"shape": network.input_shape, "stride": spec.alignment, "names": dict(enumerate(spec.names))}
     save_torchscript(network, path, {CONFIG_FILE: json.dumps(config), SPEC_FILE: spec.to_json()})
 

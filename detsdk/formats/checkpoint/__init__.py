@@ -1,5 +1,5 @@
 """Reads YOLOv5 and YOLO5Face training checkpoints without PyTorch, and without running them."""
 
-from detsdk.formats.checkpoint.network import read_graph
+from detsdk.formats.checkpoint.network import read
 
-__all__ = ["read_graph"]
+__all__ = ["read"]

@@ -7,7 +7,7 @@ from detsdk.formats.checkpoint import layers
 from detsdk.formats.checkpoint.inert_pickle import DamagedError
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
-from detsdk.formats.onnx_builder import GraphBuilder
+from detsdk.graph.builder import GraphBuilder
 
 MAX_MODULES = 20_000
 """A pickle can repeat a module by reference, so a small file can describe an endless network."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from detsdk.arrays import Floats
 from detsdk.formats.checkpoint.module import Module
-from detsdk.formats.onnx_builder import GraphBuilder, fold_focus, scale_outputs
+from detsdk.graph.builder import GraphBuilder, fold_focus, scale_outputs
 
 CONVOLUTIONS = ("Conv2d", "ConvTranspose2d", "DWConvTranspose2d")
 NORMS = ("BatchNorm2d", "SyncBatchNorm")

@@ -1,6 +1,5 @@
 """Walks a checkpoint's layer list into a graph that ends at the head convolutions and carries its spec."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,13 @@ from detsdk.formats.checkpoint.inert_pickle import DamagedError, Record, Refused
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.checkpoint.numpy_values import plain
-from detsdk.formats.onnx_builder import INPUT_NAME
-from detsdk.formats.onnx_proto import messages
-from detsdk.spec import MAX_CANVAS_SIDE, METADATA_KEY, ModelSpec, head_names
+from detsdk.formats.spec_file import contradiction
+from detsdk.graph.builder import INPUT_NAME
+from detsdk.graph.proto import messages
+from detsdk.spec import DEFAULT_LONG_SIDE, MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
 
 
-def read_graph(path: Path) -> messages.ModelProto:
+def read(path: Path) -> tuple[messages.ModelProto, ModelSpec]:
     try:
         archive = Archive(path)
         return _build(_network_in(archive, path), _trained_size(archive.root))
@@ -60,14 +60,12 @@ def _trained_size(saved: Any) -> int | None:
     return None
 
 
-def _build(network: Module, trained_size: int | None) -> messages.ModelProto:
+def _build(network: Module, trained_size: int | None) -> tuple[messages.ModelProto, ModelSpec]:
     build = BlockBuilder(yolov5.BLOCKS, yolov5.HOMES)
     build.enter(network)
     if len(listed := network["model"].children) < 2:
         raise network.refusal("it has no list of layers")
     *body, head = listed
-    if head.kind != "Detect":
-        raise head.refusal()
     features = [Feature(INPUT_NAME, _input_channels(body[0]), 1)]
     for layer in body:
         inputs = _inputs_of(layer, features)
@@ -80,23 +78,29 @@ def _build(network: Module, trained_size: int | None) -> messages.ModelProto:
             raise layer.refusal()
 
     build.enter(head)
-    maps, convolutions = _inputs_of(head, features), head["m"].children
-    strides = tuple(int(feature.stride) for feature in maps)
-    if list(strides) != sorted(set(strides) - {0}) or len(maps) != len(convolutions):
-        raise head.refusal("its inputs are not one for each stride, finest first")
-    heads = [build.convolve(conv, feature) for conv, feature in zip(convolutions, maps, strict=True)]
-    spec = _spec_of(network, head, heads)
+    convolutions, facts = yolov5.read_head(build, head, _inputs_of(head, features))
     network.ignore_settings()  # training keeps its own notes there
     network.insist_all_read()
 
+    sources = dict.fromkeys([*ModelSpec.__dataclass_fields__, "activation"], "checkpoint")
+    sources |= dict.fromkeys(
+        facts_of(yolov5.FAMILY.preprocess, Preprocess).keys() - {"channels"}, "the family's rule"
+    )
+    spec = ModelSpec(
+        **facts_of(facts, Head),
+        family=yolov5.FAMILY.name,
+        names=_class_names(network.setting("names"), facts.parts["classes"].count),
+        channels=1 if features[0].channels == 1 else 3,
+        long_side=trained_size or DEFAULT_LONG_SIDE,
+        sources=sources if trained_size else sources | {"long_side": "default"},
+    )
+    if fault := contradiction(spec):
+        raise head.refusal(fault)
     outputs: dict[str, Any] = {}
-    for feature, name in zip(heads, spec.outputs, strict=True):
+    for feature, name in zip(convolutions, spec.outputs, strict=True):
         build.graph.rename(feature.name, name)
         outputs[name] = (1, feature.channels, f"height/{feature.stride:g}", f"width/{feature.stride:g}")
-    channels = features[0].channels
-    spec = replace(spec, channels=channels, long_side=trained_size or spec.long_side)
-    metadata = {METADATA_KEY: spec.to_json(), "imgsz": str(trained_size)}
-    return build.graph.model({INPUT_NAME: (1, channels, "height", "width")}, outputs, metadata)
+    return build.graph.model({INPUT_NAME: (1, spec.channels, "height", "width")}, outputs), spec
 
 
 def _input_channels(first: Module) -> int:
@@ -118,25 +122,6 @@ def _inputs_of(layer: Module, features: list[Feature]) -> list[Feature]:
     ):
         raise DamagedError(f"{layer.path} reads a layer that does not come before it")
     return [features[index + (index >= 0)] for index in sources]
-
-
-def _spec_of(network: Module, head: Module, heads: list[Feature]) -> ModelSpec:
-    strides = tuple(int(feature.stride) for feature in heads)
-    anchors, classes = yolov5.read_anchors(head, strides), int(head.number("nc"))
-    landmarks, remainder = divmod(heads[0].channels / len(anchors[0]) - 5 - classes, 2)
-    if remainder or landmarks < 0 or len({feature.channels for feature in heads}) > 1:
-        raise head.refusal("its channels are not a box, an objectness, landmarks and classes for each anchor")
-    spec = ModelSpec(
-        names=_class_names(network.setting("names"), classes),
-        landmarks=int(landmarks),
-        strides=strides,
-        anchors=anchors,
-        layout="planes",
-        outputs=head_names(strides),
-    )
-    if fault := spec.fault():
-        raise DamagedError(fault)
-    return spec
 
 
 def _class_names(stored: Any, count: int) -> tuple[str, ...]:

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from detsdk.families import yolov5
+from detsdk.families.yolov5.head import landmarks_in, planes
 from detsdk.formats.checkpoint import layers
 from detsdk.formats.checkpoint.builder import Block, BlockBuilder
 from detsdk.formats.checkpoint.inert_pickle import Record
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
-from detsdk.spec import Anchors
+from detsdk.spec import Anchors, Head
 
+FAMILY = yolov5.FAMILY
 HOMES = (".models.common", ".models.experimental", ".models.yolo", ".utils.activations")
 _HALF_PRECISION = 2e-3
 
@@ -117,15 +120,30 @@ BLOCKS: dict[str, Block] = {
 }
 
 
-def read_anchors(head: Module, strides: tuple[int, ...]) -> Anchors:
+def read_head(build: BlockBuilder, head: Module, maps: list[Feature]) -> tuple[list[Feature], Head]:
+    """The head convolutions, and what they hold."""
+    if head.kind != "Detect":
+        raise head.refusal()
+    strides, listed = tuple(int(feature.stride) for feature in maps), head["m"].children
+    if min(strides) < 1 or len(maps) != len(listed):
+        raise head.refusal("its inputs are not one for each stride")
+    convolutions = [build.convolve(layer, feature) for layer, feature in zip(listed, maps, strict=True)]
+    anchors, classes = _anchors(head, strides), int(head.number("nc"))
+    counts = {landmarks_in(feature.channels / len(anchors[0]), classes) for feature in convolutions}
+    if len(counts) > 1 or (landmarks := counts.pop()) is None:
+        raise head.refusal("its channels are not a box, an objectness, landmarks and classes for each anchor")
+    return convolutions, planes(classes, landmarks, strides, anchors)
+
+
+def _anchors(head: Module, strides: tuple[int, ...]) -> Anchors:
     """In pixels. The head keeps them in cells and, before v6.0, once more in pixels."""
     # Sizes that follow from the rest, caches, and switches for exporting.
     head.ignore("no", "nl", "na", "grid", "export", "export_cat", "dynamic", "onnx_dynamic")
     if head.has_tensor("stride") and head.tensor("stride").tolist() != list(strides):
         raise head.refusal(f"it states other strides than the {strides} of the layers before it")
     in_cells = head.tensor("anchors")
-    if in_cells.ndim != 3 or in_cells.shape[::2] != (len(strides), 2):
-        raise head.refusal("its anchors are not pairs for each stride")
+    if in_cells.ndim != 3 or in_cells.shape[::2] != (len(strides), 2) or in_cells.min() <= 0:
+        raise head.refusal("its anchors are not positive pairs for each stride")
     pixels = in_cells * np.array(strides, float)[:, None, None]
     twin = head.tensor("anchor_grid") if head.has_tensor("anchor_grid") else pixels
     if twin.size == pixels.size and not np.allclose(twin.ravel(), pixels.ravel(), rtol=_HALF_PRECISION):

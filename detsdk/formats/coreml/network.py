@@ -11,7 +11,9 @@ from detsdk.arrays import Array
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.formats.coreml.operations import OPERATIONS
 from detsdk.formats.coreml.package import FLOAT16, Package, UnsupportedFeatureError
-from detsdk.formats.shaped_builder import ShapedBuilder
+from detsdk.formats.spec_file import with_its_spec
+from detsdk.graph.shaped_builder import ShapedBuilder
+from detsdk.spec import ModelSpec
 
 _GREY, _RGB, _BGR = 10, 20, 30
 # The package decides every type and index, so a damaged one can fail in any of these ways.
@@ -20,9 +22,9 @@ _MALFORMED = (
 )  # fmt: skip
 
 
-def read_graph(path: Path) -> onnx.ModelProto:
+def read(path: Path) -> tuple[onnx.ModelProto, ModelSpec | None]:
     try:
-        return _translated(Package(path))
+        return with_its_spec(_translated(Package(path)))
     except UnsupportedFeatureError as error:
         raise UnsupportedModelError(
             f"{path.name} has {error}, which detsdk does not read. "

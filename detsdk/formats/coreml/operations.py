@@ -8,7 +8,7 @@ import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.formats.coreml.package import UnsupportedFeatureError
-from detsdk.formats.shaped_builder import ShapedBuilder
+from detsdk.graph.shaped_builder import ShapedBuilder
 
 
 def _convolution(

@@ -1,5 +1,5 @@
 """Tencent TNN's pair of files: the layers as text in a .tnnproto, and their weights in a .tnnmodel."""
 
-from detsdk.formats.tnn.network import read_graph
+from detsdk.formats.tnn.network import read
 
-__all__ = ["read_graph"]
+__all__ = ["read"]

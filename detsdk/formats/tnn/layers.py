@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.formats.shaped_builder import ShapedBuilder
 from detsdk.formats.tnn.proto import Layer
 from detsdk.formats.tnn.weights import Buffer
+from detsdk.graph.shaped_builder import ShapedBuilder
 
 STATED_PADDING, _SAME_PADDING, _NO_PADDING = -1, 0, 1
 MAX_POOL, _AVERAGE_POOL = 0, 1

@@ -7,15 +7,15 @@ import onnx
 from detsdk.arrays import Array
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.files import beside
-from detsdk.formats.shaped_builder import ShapedBuilder
 from detsdk.formats.tnn.layers import LAYERS, Context, UnsupportedSettingError
 from detsdk.formats.tnn.proto import Proto, read_proto
 from detsdk.formats.tnn.weights import Weights, read_weights
+from detsdk.graph.shaped_builder import ShapedBuilder
 
 _REMEDY = "Use the ONNX file or the checkpoint that it was converted from."
 
 
-def read_graph(path: Path) -> onnx.ModelProto:
+def read(path: Path) -> tuple[onnx.ModelProto, None]:
     """The network of the .tnnproto at `path`, with the weights that are beside it."""
     proto = read_proto(path)
     # Before the weights, which cannot be read past a layer of an unknown kind.
@@ -26,7 +26,7 @@ def read_graph(path: Path) -> onnx.ModelProto:
             )
     weights_path = beside(path, ".tnnmodel")
     try:
-        return _joined(proto, read_weights(weights_path))
+        return _joined(proto, read_weights(weights_path)), None
     except UnsupportedSettingError as error:
         raise UnsupportedModelError(
             f"In {path.name}, {error}, which detsdk does not read. {_REMEDY}"

@@ -13,10 +13,11 @@ import onnx
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.formats.checkpoint.archive import Archive
 from detsdk.formats.checkpoint.inert_pickle import RefusedCallError
-from detsdk.formats.onnx_builder import INPUT_NAME
-from detsdk.formats.shaped_builder import ShapedBuilder
+from detsdk.formats.spec_file import with_its_spec
 from detsdk.formats.torchscript.operators import OPERATORS
-from detsdk.spec import METADATA_KEY
+from detsdk.graph.builder import INPUT_NAME
+from detsdk.graph.shaped_builder import ShapedBuilder
+from detsdk.spec import METADATA_KEY, ModelSpec
 
 CONFIG_FILE = "config.txt"
 SPEC_FILE = "detsdk.json"
@@ -32,11 +33,11 @@ class _ForeignCodeError(Exception):
     """Its text says what gives the file away."""
 
 
-def read_graph(path: Path) -> onnx.ModelProto:
+def read(path: Path) -> tuple[onnx.ModelProto, ModelSpec | None]:
     try:
         if not zipfile.is_zipfile(path):
             raise ValueError("it is not a whole zip archive")
-        return _translated(Archive(path, scripted=True))
+        return with_its_spec(_translated(Archive(path, scripted=True)))
     except (_ForeignCodeError, RefusedCallError) as error:
         reason = f"its pickle calls {error}" if isinstance(error, RefusedCallError) else str(error)
         raise UnsupportedModelError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.formats.shaped_builder import ShapedBuilder
+from detsdk.graph.shaped_builder import ShapedBuilder
 
 _ONES, _ZEROS = (1, 1), (0, 0)
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from detsdk import catalogue
 from detsdk.arrays import Size
-from detsdk.backends import locate_model
 from detsdk.detector import Detector, usable_cpus
 from detsdk.errors import DetsdkError, OptionError
 from detsdk.export import export_model
 from detsdk.files import PathLike
 from detsdk.media.image import load_image, save_image
+from detsdk.options import checked_options
 from detsdk.pipeline.generated import generated_scene
 from detsdk.tasks.bench.report import Benchmark
 
@@ -30,6 +30,7 @@ _CHILD = "from detsdk.tasks.bench.measure import main; main()"
 _FRAME = (1280, 720)
 
 
+@checked_options
 def benchmark(
     models: PathLike | Sequence[PathLike],
     *,
@@ -41,9 +42,16 @@ def benchmark(
     precision: str | None = None,
     calibration: PathLike | None = None,
 ) -> Benchmark:
-    """One model is exported to ONNX Runtime, ncnn and MNN. Several are measured as they are.
+    """Time a model on each runtime, each in a process of its own.
 
-    The first model gives the reference detections. Without `image`, a generated 1280x720 one is used.
+    Args:
+        models: One is exported to ONNX Runtime, ncnn and MNN. Several are measured as they are, and the
+            first gives the reference detections.
+        image: The picture to time. By default, a generated 1280x720 one.
+        runs: Timed calls of each.
+        threads: For each runtime.
+        size: As `Detector.from_file` takes it, as is `device`.
+        precision: To export one model at, with `calibration` if that needs typical images.
     """
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not given or runs < 1:
@@ -89,7 +97,7 @@ def _as_it_is(model: Any) -> dict[str, Any]:
     suffixes = {suffix: backend for backend, (_, suffix) in _RUNTIMES.items()}
     row = {"backend": suffixes.get(Path(model).suffix.lower(), "unknown"), "file": Path(model).name}
     try:
-        path = catalogue.fetch(model) if catalogue.is_catalogue_name(model) else locate_model(Path(model))
+        path = catalogue.model_path(model)
     except DetsdkError as error:
         return row | {"error": str(error)}
     return row | {"path": str(path.absolute())}

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from detsdk.detector import Detector
 from detsdk.errors import LabelError
 from detsdk.extras import require
 from detsdk.files import PathLike
+from detsdk.options import TiledOptions, checked_options
 from detsdk.pipeline.select import Selection
 from detsdk.tasks.evaluation.ground_truth import GroundTruth, Label
 from detsdk.tasks.evaluation.labels import read_labels
@@ -27,6 +28,7 @@ _BOXES_PER_OBJECT = 3  # false boxes count towards a cap too, so one that only e
 _CURVE_IOUS = (0.5, 0.75, 0.9)
 
 
+@checked_options
 def evaluate_coco(
     detector: Detector,
     images: PathLike,
@@ -35,17 +37,27 @@ def evaluate_coco(
     square: bool = True,
     workers: int = 1,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[TiledOptions],
 ) -> Score:
-    """`labels` is a COCO JSON file or a folder of YOLO text files. `options` replace those of PROTOCOL."""
+    """COCO mean average precision.
+
+    Args:
+        detector: The model to score.
+        images: The folder of pictures.
+        labels: A COCO JSON file, or a folder of YOLO text files.
+        square: Run on a square canvas, as upstream scores its exports. Otherwise the smallest one is used.
+        workers: Processes to spread the pictures over.
+        progress: Wraps the results as they come, as tqdm does.
+        **options: Those of `detect`, and `tile`, in place of the protocol's.
+    """
     library = require("faster_coco_eval", "eval")
     truth = read_labels(Path(images), Path(labels), detector.spec)
     most_boxes, scored_per_class = _caps(truth, options.get("max_detections"))
-    options = PROTOCOL | options | {"max_detections": most_boxes}
+    chosen: dict[str, Any] = {**PROTOCOL, **options} | {"max_detections": most_boxes}
     detector = on_square_canvas(detector) if square else detector
     listed, annotations, predictions = [], [], []
     results = zip(
-        detect_all(detector, list(truth.objects), options, workers, progress),
+        detect_all(detector, list(truth.objects), chosen, workers, progress),
         truth.objects.items(),
         strict=True,
     )
@@ -67,7 +79,7 @@ def evaluate_coco(
         ]
 
     facts = {
-        **options,
+        **chosen,
         "scored_per_class": scored_per_class,
         "objects": sum(not item["iscrowd"] for item in annotations),
         "background_images": sum(not objects for objects in truth.objects.values()),

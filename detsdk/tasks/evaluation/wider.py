@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from detsdk.errors import LabelError
 from detsdk.extras import require
 from detsdk.files import PathLike
 from detsdk.media.image import list_images
+from detsdk.options import TiledOptions, checked_options
 from detsdk.pipeline.nms import box_iou
 from detsdk.tasks.evaluation.ground_truth import folded, some_of
 from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
@@ -38,6 +39,7 @@ class Faces:
     """Per subset, which faces belong to it. Finding another is neither right nor wrong."""
 
 
+@checked_options
 def evaluate_wider(
     detector: Detector,
     images: PathLike,
@@ -46,9 +48,19 @@ def evaluate_wider(
     square: bool = True,
     workers: int = 1,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[TiledOptions],
 ) -> Score:
-    """Over the validation images that are present. `labels` is the folder of the benchmark's four .mat files."""
+    """WIDER FACE average precision, over the validation images that are present.
+
+    Args:
+        detector: The model to score.
+        images: The folder of pictures.
+        labels: The folder of the benchmark's four .mat files.
+        square: Run on a square canvas, as upstream scores its exports. Otherwise the smallest one is used.
+        workers: Processes to spread the pictures over.
+        progress: Wraps the results as they come, as tqdm does.
+        **options: Those of `detect`, and `tile`, in place of the protocol's.
+    """
     truth = _read_ground_truth(Path(labels))
     scored = _pair(Path(images), truth)
     subsets = [name for name in SUBSETS if any(faces.counted[name].any() for faces in scored.values())]
@@ -59,13 +71,13 @@ def evaluate_wider(
     for name in SUBSETS:
         if name not in subsets:
             log.warning("These images hold no face of the %s subset, so it has no score.", name)
-    options = PROTOCOL | options
+    chosen: dict[str, Any] = {**PROTOCOL, **options}
     detector = on_square_canvas(detector) if square else detector
-    results = detect_all(detector, list(scored), options, workers, progress)
+    results = detect_all(detector, list(scored), chosen, workers, progress)
     found = [(item.xyxy, item.confidence) for item, _ in results]
     curves = {subset: precision_curve(found, list(scored.values()), subset) for subset in subsets}
     points = {subset: 100 * area_under(*curve) for subset, curve in curves.items()}
-    facts = {**options, "absent_images": len(truth) - len(scored)}
+    facts = {**chosen, "absent_images": len(truth) - len(scored)}
     return Score(points, protocol_of(detector, "WIDER FACE AP, IoU 0.5", len(scored), facts), curves)
 
 

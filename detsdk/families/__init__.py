@@ -1,0 +1,12 @@
+"""All that detsdk knows of particular detectors. docs/development.md shows how to add one."""
+
+from detsdk.families import yolov5, yolov8
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        yolov5.FAMILY,
+        yolov8.FAMILY,
+    )
+}
+NAMED_ANCHORS = {name: held for family in FAMILIES.values() for name, held in family.named_anchors.items()}

@@ -1,0 +1,29 @@
+"""What the caller said about a model, which outranks all other evidence."""
+
+from dataclasses import dataclass
+
+from detsdk.arrays import Size
+from detsdk.errors import OptionError
+from detsdk.spec import Anchors
+
+ARGUMENT = "argument"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    size: int | Size | None = None
+    anchors: tuple[tuple[float, float], ...] | None = None
+    """Every anchor, finest stride first. Only the model can tell how they divide among its strides."""
+    landmarks: int | None = None
+    names: tuple[str, ...] | None = None
+
+    def anchors_for(self, levels: int, per_cell: int | None = None) -> Anchors:
+        assert self.anchors is not None
+        step = per_cell or len(self.anchors) // levels
+        if step * levels != len(self.anchors):
+            each = f"{per_cell} anchors" if per_cell else "the same number of anchors"
+            raise OptionError(
+                f"anchors= holds {len(self.anchors)} anchors, but the model has {levels} strides with {each} "
+                "each. Give width and height pairs in pixels, finest stride first."
+            )
+        return tuple(self.anchors[start : start + step] for start in range(0, len(self.anchors), step))

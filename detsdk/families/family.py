@@ -1,0 +1,45 @@
+"""What a family of detectors is made of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from detsdk.arrays import Array, Size
+from detsdk.families.arguments import Arguments
+from detsdk.families.probe import Probe
+from detsdk.spec import DEFAULT_LONG_SIDE, Anchors, Head, ModelSpec, Preprocess
+
+
+@dataclass(frozen=True)
+class Match:
+    head: Head
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """Where those facts came from that were not simply read off the probe."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A graph's last convolutions, where an export ends."""
+
+    widths: tuple[int, ...]
+    """The channels of each convolution of one stride, in the order in which they reach the outputs."""
+    canvas: Size
+    outputs_for_zeros: Callable[[], list[Array]]
+    """What the rest of the graph makes of convolutions that give only zeros."""
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    title: str
+    """What people call it."""
+    recognise: Callable[[Probe, Arguments], Match | str | None]
+    """Judges a file that has no spec. If the file comes close but is no match, it may say why not."""
+    find_heads: Callable[[ModelSpec, Cut], Head] | None = None
+    """What the last convolutions hold, in the `planes` layout. A family without it is run but not exported."""
+    preprocess: Preprocess = field(default_factory=Preprocess)
+    long_side: int = DEFAULT_LONG_SIDE
+    """What it is usually trained at, for a file that takes any size and states none."""
+    named_anchors: Mapping[str, Anchors] = field(default_factory=dict)
+    """Its stock sets, which anchors= may name."""
+    decoded_layout: str = "decoded"
+    """How its own exporter lays out decoded predictions."""

@@ -1,0 +1,16 @@
+"""YOLOv5, and its forks that keep its head, such as YOLO5Face and YOLOv5-Lite."""
+
+from detsdk.families.arguments import Arguments
+from detsdk.families.family import Family, Match
+from detsdk.families.probe import Probe
+from detsdk.families.yolov5.anchors import KNOWN_ANCHORS
+from detsdk.families.yolov5.decoded import decoded_rows
+from detsdk.families.yolov5.head import find_heads
+from detsdk.families.yolov5.raw import raw_heads
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
+    return decoded_rows(probe, arguments) or raw_heads(probe, arguments)
+
+
+FAMILY = Family("yolov5", "YOLOv5 and YOLO5Face", _recognise, find_heads, named_anchors=KNOWN_ANCHORS)

@@ -1,0 +1,56 @@
+"""Recognises YOLOv5 rows that the graph has already decoded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detsdk.arrays import Floats, Size
+from detsdk.errors import UnsupportedModelError
+from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.families.family import Match
+from detsdk.families.geometry import are_near, cell_centres
+from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.shapes import tilings
+from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe
+from detsdk.spec import Head
+
+
+def decoded_rows(probe: Probe, arguments: Arguments) -> Match | None:
+    """(N, V) rows whose centres lie within one stride of their cell's, as the formula forces."""
+    for name, table in probe.first.items():
+        if (
+            table.ndim != 2
+            or table.shape[1] <= AFTER_OBJECTNESS
+            or not are_probabilities(table[:, OBJECTNESS])
+        ):
+            continue
+        # With one prediction a cell, the model may as well be YOLOX, which takes other pixel values.
+        for per_cell, strides in tilings(len(table), probe.canvas):
+            if (per_cell > 1 or arguments.anchors) and _follows_grid(table, per_cell, strides, probe.canvas):
+                landmarks = _leading_points(table[:, AFTER_OBJECTNESS:])
+                facts = describe(table.shape[1] - AFTER_OBJECTNESS - 2 * landmarks, landmarks, "decoded")
+                source = "applied inside the graph" if per_cell > 1 else ARGUMENT
+                return Match(Head(outputs=(name,), strides=strides, **facts), {"anchors": source})
+    return None
+
+
+def _follows_grid(table: Floats, per_cell: int, strides: Sequence[int], canvas: Size) -> bool:
+    sized = (table[:, SIZE] != 0).all(axis=1)
+    if not sized.any() or table[:, SIZE].min() < 0:
+        return False
+    either_order = (cell_centres(per_cell, order, canvas) for order in (strides, strides[::-1]))
+    return any(are_near(table[sized, :2], centres[sized], stride[sized]) for centres, stride in either_order)
+
+
+def _leading_points(columns: Floats) -> int:
+    """Landmarks are in pixels and come first; class scores are probabilities and come last."""
+    in_pixels = [
+        not are_probabilities(column) for column in np.stack([columns.min(0), columns.max(0)], axis=1)
+    ]
+    count = sum(in_pixels)
+    if count % 2 or count == len(in_pixels) or not all(in_pixels[:count]):
+        raise UnsupportedModelError(
+            "The rows hold values that are neither landmarks nor class scores. Segmentation, pose and "
+            "rotated-box forks of YOLOv5 are not supported."
+        )
+    return count // 2

@@ -1,0 +1,51 @@
+"""For each anchor, a YOLOv5 prediction is a box, an objectness, YOLO5Face's landmarks, then class scores."""
+
+from typing import Any
+
+import numpy as np
+
+from detsdk.families.family import Cut
+from detsdk.pipeline.layouts import level_views
+from detsdk.spec import Anchors, Head, ModelSpec, head_names, pack
+
+SIZE, OBJECTNESS, AFTER_OBJECTNESS = slice(2, 4), 4, 5
+_ANCHOR_DECIMALS = 4
+# By what the graph has done, what is left to apply: to the box and the scores, and to the landmarks.
+_LEFT_TO_APPLY = {
+    "logits": ("sigmoid", "none"),
+    "sigmoid": ("none", "logit"),
+    "sigmoid_except_landmarks": ("none", "none"),
+}
+
+
+def describe(classes: int, landmarks: int, layout: str, activation: str = "logits") -> dict[str, Any]:
+    """The fields of a `Head` that follow from these."""
+    decoded = layout == "decoded"
+    scores, points = ("none", "none") if decoded else _LEFT_TO_APPLY[activation]
+    parts = pack(
+        box=(4, scores), objectness=(1, scores), points=(2 * landmarks, points), classes=(classes, scores)
+    )
+    codes = {"box_code": "pixels" if decoded else "bounded", "point_code": "pixels" if decoded else "anchors"}
+    return {"layout": layout, "landmarks": landmarks, "parts": parts, **codes}
+
+
+def landmarks_in(width: float, classes: int) -> int | None:
+    """Of a prediction with this many values. None if no number fits."""
+    landmarks, remainder = divmod(width - AFTER_OBJECTNESS - classes, 2)
+    return None if remainder or landmarks < 0 or classes < 1 else int(landmarks)
+
+
+def planes(classes: int, landmarks: int, strides: tuple[int, ...], anchors: Anchors | None) -> Head:
+    """The head convolutions, as they are trained."""
+    facts = describe(classes, landmarks, "planes")
+    return Head(outputs=head_names(strides, facts["parts"]), strides=strides, anchors=anchors, **facts)
+
+
+def find_heads(spec: ModelSpec, cut: Cut) -> Head:
+    anchors = spec.anchors
+    if spec.layout == "decoded":
+        # For zeros, a box's size is exactly its anchor, however the exporter folded or arranged the constants.
+        levels = level_views(cut.outputs_for_zeros(), spec, cut.canvas)
+        sizes = np.array([level[:, 0, SIZE] for (level,) in levels], float).round(_ANCHOR_DECIMALS).tolist()
+        anchors = tuple(tuple((width, height) for width, height in level) for level in sizes)
+    return planes(len(spec.names), spec.landmarks, spec.strides, anchors)

@@ -1,0 +1,186 @@
+"""Recognises raw YOLOv5 heads, and measures what their shapes cannot tell."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from detsdk.arrays import Floats
+from detsdk.errors import IdentificationError, OptionError
+from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.families.family import Match
+from detsdk.families.probe import Outputs, Probe, are_probabilities
+from detsdk.families.shapes import ANCHORS_PER_CELL, Arrangement, per_stride, tilings
+from detsdk.families.yolov5 import anchors as measured
+from detsdk.families.yolov5 import scale
+from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe
+from detsdk.pipeline.activations import logit, sigmoid
+from detsdk.pipeline.decode import decode
+from detsdk.pipeline.generated import lone_shapes
+from detsdk.pipeline.layouts import level_views
+from detsdk.spec import Anchors, Head
+
+log = logging.getLogger("detsdk")
+
+_FEWEST_VALUES = AFTER_OBJECTNESS + 1
+# Training starts the objectness near -5 and the offsets at 0, and most cells stay there.
+_MOSTLY_ABSENT_LOGIT, _CENTRED_LOGIT = -2, 1
+_DOUBTFUL_MISFIT = 2  # twice the tolerance, since the caller's word outranks a probe
+_SUREST_ROWS = 200
+_CLASS_SUM_LIMIT = 1.4  # class scores sum to about 1; each landmark pair read as classes adds about 1 more
+_INSIDE_THE_BOX = 1.2  # landmark offsets, as a share of the box's side
+
+
+def raw_heads(probe: Probe, arguments: Arguments) -> Match | str | None:
+    heads = _arrangement(probe, arguments)
+    if not isinstance(heads, Arrangement):
+        return heads
+    if not (per_cell := _anchors_per_cell(probe, heads, arguments)):
+        return "its channels are not boxes followed by an objectness; if they are, pass anchors="
+    levels = [
+        np.concatenate(level, axis=1)
+        for level in zip(*(_views(run, probe, heads, per_cell) for run in probe.runs), strict=True)
+    ]
+    extremes = np.concatenate([[level.min(axis=(0, 1)), level.max(axis=(0, 1))] for level in levels])
+    squashed = [are_probabilities(column) for column in extremes.T]
+    if not (activation := _activation(squashed)):
+        return "its objectness is a probability, but the rest follows no YOLOv5 formula"
+    surest = _surest(np.concatenate([_surest(level) for level in levels])[None])
+    levels = [level[..., :AFTER_OBJECTNESS] for level in levels]
+    if activation != "logits":
+        surest, levels = np.where(squashed, logit(surest), surest), list(map(logit, levels))
+
+    landmarks = _landmark_count(surest, arguments)
+    facts = describe(surest.shape[1] - AFTER_OBJECTNESS - 2 * landmarks, landmarks, heads.layout, activation)
+    head = Head(outputs=heads.outputs, strides=heads.strides, **facts)
+    anchors, source = _anchors(probe, head, levels, arguments)
+    return Match(replace(head, anchors=anchors), {"anchors": source})
+
+
+def _arrangement(probe: Probe, arguments: Arguments) -> Arrangement | str | None:
+    if heads := next(per_stride(probe.shapes, probe.canvas), None):
+        return heads
+    (name, shape), *others = probe.shapes.items()
+    if (
+        others
+        or len(shape) != 2
+        or shape[1] < _FEWEST_VALUES
+        or not (options := list(tilings(shape[0], probe.canvas)))
+    ):
+        return None
+    if arguments.anchors:
+        options.sort(key=lambda option: option[0] * len(option[1]) != len(arguments.anchors or ()))
+    elif any(per_cell == 1 for per_cell, _ in options):
+        return "it makes one prediction per cell, as anchor-free models do"
+    per_cell, strides = options[0]
+    return Arrangement("stacked", (name,), strides, per_cell * shape[1], per_cell)
+
+
+def _views(outputs: Outputs, probe: Probe, heads: Arrangement, per_cell: int) -> list[Floats]:
+    facts = describe(heads.channels // per_cell - AFTER_OBJECTNESS, 0, heads.layout)
+    head = Head(outputs=heads.outputs, strides=heads.strides, **facts)
+    return [view for (view,) in level_views([outputs[name] for name in heads.outputs], head, probe.canvas)]
+
+
+def _surest(level: Floats) -> Floats:
+    anchor, cell = np.divmod(np.argsort(-level[..., OBJECTNESS], axis=None)[:_SUREST_ROWS], level.shape[1])
+    return level[anchor, cell]
+
+
+def _anchors_per_cell(probe: Probe, heads: Arrangement, arguments: Arguments) -> int | None:
+    if heads.per_cell:
+        return heads.per_cell
+    counts = [
+        count
+        for count in ANCHORS_PER_CELL
+        if heads.channels % count == 0 and heads.channels >= _FEWEST_VALUES * count
+    ]
+    if arguments.anchors:
+        count = len(arguments.anchors_for(len(heads.strides))[0])
+        if count not in counts:
+            raise OptionError(
+                f"The heads' {heads.channels} channels do not divide among {count} anchors a cell."
+            )
+        return count
+    # Cut in the right places, every piece starts with two centred offsets and has a mostly absent object.
+    for count in sorted(counts, reverse=True):
+        typical = np.median(_views(probe.first, probe, heads, count)[0][..., :AFTER_OBJECTNESS], axis=1)
+        if are_probabilities(typical):
+            typical = logit(typical)
+        if (np.abs(typical[:, :2]) < _CENTRED_LOGIT).all() and (
+            typical[:, OBJECTNESS] < _MOSTLY_ABSENT_LOGIT
+        ).all():
+            return count
+    return None
+
+
+def _activation(squashed: list[bool]) -> str | None:
+    """From which columns stay between 0 and 1."""
+    tail = squashed[AFTER_OBJECTNESS:]
+    if not squashed[OBJECTNESS]:
+        return "logits"
+    if all(squashed[:OBJECTNESS]) and tail == sorted(tail) and tail[-1]:
+        return "sigmoid" if all(tail) else "sigmoid_except_landmarks"
+    return None
+
+
+def _landmark_count(surest: Floats, arguments: Arguments) -> int:
+    tail = surest[:, AFTER_OBJECTNESS:]
+    if arguments.landmarks is not None:
+        if 2 * arguments.landmarks >= tail.shape[1]:
+            raise OptionError(
+                f"landmarks={arguments.landmarks} leaves no class among {surest.shape[1]} values a row."
+            )
+        return arguments.landmarks
+
+    def class_sum(points: int) -> float:
+        return float(np.median(sigmoid(tail[:, 2 * points :]).sum(axis=1)))
+
+    def lies_in_box(point: int) -> bool:
+        shares = np.abs(tail[:, 2 * point : 2 * point + 2]) / np.square(2 * sigmoid(surest[:, SIZE]))
+        return bool((np.median(shares, axis=0) < _INSIDE_THE_BOX).all())
+
+    count = 0
+    while 2 * count + 2 < tail.shape[1] and class_sum(count) > _CLASS_SUM_LIMIT and lies_in_box(count):
+        count += 1
+    if count == 0 or 1 / _CLASS_SUM_LIMIT < class_sum(count) < _CLASS_SUM_LIMIT:
+        return count
+    if arguments.names and (spare := tail.shape[1] - len(arguments.names)) >= 0 and spare % 2 == 0:
+        return spare // 2
+    raise IdentificationError(
+        f"A probe cannot tell how many of the {tail.shape[1]} values after the objectness are landmarks. "
+        "Pass landmarks= (--landmarks), such as 0 or 5."
+    )
+
+
+def _anchors(probe: Probe, head: Head, levels: list[Floats], arguments: Arguments) -> tuple[Anchors, str]:
+    ratios = measured.measure_ratios(levels)
+    shape = (len(levels), len(levels[0]), 2)
+    if arguments.anchors:
+        anchors = arguments.anchors_for(*shape[:2])
+        if ratios and measured.misfit(anchors, ratios) > _DOUBTFUL_MISFIT:
+            log.warning("Using the anchors given, although a probe suggests that the model has others.")
+        return anchors, ARGUMENT
+    fitting = [
+        (name, anchors)
+        for name, anchors in measured.KNOWN_ANCHORS.items()
+        if np.shape(anchors) == shape and measured.misfit(anchors, ratios) < 1
+    ]
+    if len(fitting) == 1 and not _scale_is_wrong(probe, replace(head, anchors=fitting[0][1])):
+        return fitting[0][1], f"probe run: the {fitting[0][0]} set fits"
+    raise IdentificationError(
+        "The model's raw heads carry no anchors, and a probe fits none of the known sets, so it probably has "
+        "anchors of its own. Pass anchors= (--anchors) in pixels, or load or export the .pt that it came from."
+    )
+
+
+def _scale_is_wrong(probe: Probe, head: Head) -> bool:
+    def rows(outputs: Outputs) -> list[Floats]:
+        found = decode([outputs[name] for name in head.outputs], head, probe.canvas, scale.SURE_OBJECTNESS)
+        table = np.hstack([found.centre, found.size, np.asarray(found.objectness)])
+        return [table[found.stride == stride] for stride in head.strides]
+
+    scenes = (lone_shapes(probe.canvas, seed) for seed in range(max(2, len(probe.runs) // 2)))
+    return scale.strides_disagree([rows(outputs) for outputs in probe.runs]) or scale.shapes_disagree(
+        (np.concatenate(rows(probe.run(scene.picture))), scene.boxes) for scene in scenes
+    )

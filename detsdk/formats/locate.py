@@ -1,0 +1,71 @@
+"""Finds the model that a path stands for, and names the usual accidents of downloading one."""
+
+from pathlib import Path
+
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.files import beside
+from detsdk.formats.table import FORMATS, weights_of
+
+_GRAPH_SUFFIX = {kind.weights_suffix: suffix for suffix, kind in FORMATS.items() if kind.weights_suffix}
+_ENGINE_SUFFIXES = (".engine", ".trt", ".plan")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def locate_model(path: Path) -> Path:
+    """The file to load, given that file, its weights or a folder that holds one model."""
+    suffix = path.suffix.lower()
+    if suffix in _ENGINE_SUFFIXES:
+        raise UnsupportedModelError(
+            f"{path.name} is a TensorRT engine, which detsdk does not run. Write its graph with `detsdk export "
+            "MODEL --to tensorrt`, and load that ONNX file with device='tensorrt'."
+        )
+    if path.is_dir() and suffix not in FORMATS:
+        return _only_model_in(path)
+    if not path.exists():
+        raise ModelFileError(f"{path} does not exist. Check the path of the model.")
+    if suffix in _GRAPH_SUFFIX:
+        return _companion(path, _GRAPH_SUFFIX[suffix])
+    if suffix not in FORMATS:
+        raise ModelFileError(f"{path.name} is not a kind of model that detsdk reads: {' '.join(FORMATS)}")
+    return _checked(path)
+
+
+def insist_whole(path: Path) -> None:
+    """A graph can be described without its weights, but not run."""
+    if (weights := weights_of(path)) != path:
+        _companion(path, weights.suffix.lower())
+
+
+def _only_model_in(folder: Path) -> Path:
+    models = sorted(
+        path for path in folder.iterdir() if path.suffix.lower() in FORMATS and not path.name.startswith(".")
+    )
+    if not models:
+        raise ModelFileError(f"{folder} holds no model file ({' '.join(FORMATS)}). Check the path.")
+    if len(models) > 1:
+        names = ", ".join(path.name for path in models)
+        raise ModelFileError(f"{folder} holds several models ({names}). Give the path of one.")
+    return _checked(models[0])
+
+
+def _companion(path: Path, suffix: str) -> Path:
+    if not (companion := beside(path, suffix)).exists():
+        raise ModelFileError(f"{companion} is missing. Put it beside {path.name}.")
+    return _checked(companion)
+
+
+def _checked(path: Path) -> Path:
+    if path.is_dir() and path.suffix.lower() == ".mlpackage":
+        return path
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(64)
+    except OSError as error:
+        raise ModelFileError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if not start:
+        raise ModelFileError(f"{path} is empty. Copy or download it again.")
+    if start.startswith(_LFS_POINTER):
+        raise ModelFileError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise ModelFileError(f"{path} is a web page, not the model. Download the raw file.")
+    return path

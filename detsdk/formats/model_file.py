@@ -1,0 +1,33 @@
+"""A model as it has been read from its files, before any runtime has seen it."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detsdk.errors import ModelFileError
+from detsdk.files import read_text
+from detsdk.formats.locate import insist_whole
+from detsdk.formats.spec_file import parse_spec
+from detsdk.formats.table import format_of
+from detsdk.spec import ModelSpec, spec_path
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    graph: "ModelProto | None" = None
+    spec: ModelSpec | None = None
+
+
+def read_model(path: Path) -> ModelFile:
+    """`path` is what `locate_model` gave. A spec beside the model overrides the one inside it."""
+    insist_whole(path)
+    reader, side = format_of(path).reader, spec_path(path)
+    graph, spec = importlib.import_module(f"detsdk.{reader}").read(path) if reader else (None, None)
+    if side.exists():
+        spec = parse_spec(read_text(side, ModelFileError), f"spec file {side.name}")
+    return ModelFile(path, graph, spec)

@@ -1,0 +1,1 @@
+"""One toolkit for ONNX graphs: building, rewriting, and lowering to plain steps."""

@@ -1,0 +1,127 @@
+"""Small helpers over onnx-ir that rewrites and targets share."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+from onnxscript.rewriter import RewriteRule, RewriteRuleSet
+
+from detsdk.arrays import Array, Size
+from detsdk.errors import ExportError
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def constant_input(node: ir.Node, index: int) -> Array | None:
+    """Input `index` of `node`, or None if it is absent or computed."""
+    return constant(node.inputs[index]) if index < len(node.inputs) else None
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    if name not in node.attributes:
+        return default
+    value = node.attributes[name].value
+    return list(value) if isinstance(value, tuple | list) else value
+
+
+def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    shape = None if value is None else value.shape
+    return shape.numpy() if shape is not None and shape.is_static() else None
+
+
+def is_feature_map(value: ir.Value) -> bool:
+    return value.dtype == ir.DataType.FLOAT and value.shape is not None and len(value.shape) == 4
+
+
+def new_constant(model: ir.Model, array: Array, name: str) -> ir.Value:
+    while name in model.graph.initializers:
+        name = f"{name}_{len(model.graph.initializers)}"
+    value = ir.val(name, const_value=ir.tensor(array, name=name))
+    model.graph.register_initializer(value)
+    return value
+
+
+def insert(model: ir.Model, before: ir.Node | None, kind: str, *inputs: Any, **attributes: Any) -> ir.Value:
+    """Add a node ahead of `before`, or at the end. Arrays among `inputs` become initialisers."""
+    values = [
+        item if isinstance(item, ir.Value | None) else new_constant(model, item, kind) for item in inputs
+    ]
+    node = ir.node(kind, values, attributes)
+    if before is None:
+        model.graph.append(node)
+    else:
+        model.graph.insert_before(before, node)
+    return node.outputs[0]
+
+
+def replace_output(node: ir.Node, value: ir.Value) -> None:
+    """Let `value` stand wherever the output of `node` did, under that name. `tidy` then drops the node."""
+    old = node.outputs[0]
+    name, old.name = old.name, f"{old.name}_replaced"
+    value.name, value.shape, value.type = name, old.shape, old.type
+    ir.convenience.replace_all_uses_with(old, value, replace_graph_outputs=True)
+
+
+def apply_rules(model: ir.Model, *rules: RewriteRule) -> None:
+    RewriteRuleSet(list(rules)).apply_to_model(model)
+    tidy(model)
+
+
+def tidy(model: ir.Model) -> None:
+    """Drop what no output needs, and make every name unique."""
+    passes.TopologicalSortPass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
+
+
+def set_size(model: ir.Model, size: Size | None, batch: int | str | None = None) -> None:
+    """Fix or free the canvas, and work out the shape of every tensor again. The batch stays unless it is given."""
+    graph = model.graph
+    image = graph.inputs[0]
+    assert image.shape is not None
+    channels = 1 if image.shape[1] == 1 else 3
+    image.shape = ir.Shape(
+        [batch or image.shape[0], channels, *(("height", "width") if size is None else size[::-1])]
+    )
+    for node in graph:
+        for value in node.outputs:
+            value.shape = None
+    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+
+
+def require_operators(model: ir.Model, supported: Collection[str], target: str) -> None:
+    for node in model.graph:
+        if node.op_type not in supported or node.domain:
+            raise unsupported(node, target)
+
+
+def unsupported(node: ir.Node, target: str, reason: str = "has no such operator") -> ExportError:
+    return ExportError(
+        f"Node {node.name} is of type {node.op_type}, and {target} {reason}. Export for another target, "
+        "or replace that layer in the model."
+    )
+
+
+def to_proto(model: ir.Model, metadata: dict[str, str] | None = None) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    onnx.helper.set_model_props(proto, metadata or {})
+    return proto
+
+
+def copy_of(model: ir.Model) -> ir.Model:
+    return ir.from_proto(ir.to_proto(model))
+
+
+def set_outputs(model: ir.Model, values: Sequence[ir.Value], names: Sequence[str]) -> None:
+    for old in model.graph.outputs:
+        old.name = f"{old.name}_inner"
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(values)
+    for value, name in zip(values, names, strict=True):
+        value.name, value.dtype = name, ir.DataType.FLOAT
+    tidy(model)

@@ -1,0 +1,130 @@
+"""Adds the tail that turns the head convolutions into the `rows` layout, or decodes them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from detsdk.arrays import Size
+from detsdk.graph.builder import integers, scalar
+from detsdk.graph.edit import insert, set_outputs
+from detsdk.pipeline.box_codes import BOX_CODES, POINT_CODES, Prior, Symbol
+from detsdk.pipeline.layouts import grid_of
+from detsdk.spec import DECODED_LAYOUTS, Head, Part, pack
+
+Op = Callable[..., ir.Value]
+_VALUES = 2  # the axis, in (batch, anchor, value, cell), along which each slice is contiguous
+
+
+def in_layout(head: Head, layout: Any) -> Head:
+    """What `add_layout` makes of the convolutions that `head` describes. Decoding keeps the order of the roles."""
+    if layout not in DECODED_LAYOUTS:
+        return replace(head, layout=layout)
+    parts = pack(**{role: (4 if role == "box" else part.count, "none") for role, part in head.parts.items()})
+    return replace(
+        head, layout=layout, outputs=("output",), parts=parts, box_code="pixels", point_code="pixels"
+    )
+
+
+def add_layout(model: ir.Model, head: Head, layout: str, size: Size | None) -> None:
+    """`head` describes the outputs as they are. No tensor gets a fixed batch, or over four axes."""
+    if layout == "planes":
+        return None
+    op, widths = partial(insert, model, None), head.widths
+    per_cell, planes = len(head.anchors[0]) if head.anchors else 1, list(model.graph.outputs)
+    tensors = [
+        op("Reshape", plane, integers(0, per_cell, width, -1))
+        for plane, width in zip(planes, widths * len(head.strides), strict=True)
+    ]
+    if layout == "rows":
+        return set_outputs(
+            model, [op("Transpose", tensor, perm=[0, 1, 3, 2]) for tensor in tensors], head.outputs
+        )
+    decoded, tables = in_layout(head, layout), []
+    for level, stride in enumerate(head.strides):
+        anchors = np.array(head.anchors[level] if head.anchors else [(stride, stride)], np.float32)
+        prior = Prior(
+            _corners(op, planes[level * len(widths)], stride, size), stride, anchors[None, :, :, None]
+        )
+        values = _decoded(op, tensors[level * len(widths) :], head, prior)
+        if layout == "columns":
+            tables.append(
+                op("Reshape", op("Transpose", values, perm=[0, 2, 1, 3]), integers(0, *decoded.widths, -1))
+            )
+        else:
+            tables.append(
+                op("Reshape", op("Transpose", values, perm=[0, 1, 3, 2]), integers(0, -1, *decoded.widths))
+            )
+    return set_outputs(model, [op("Concat", *tables, axis=2 if layout == "columns" else 1)], decoded.outputs)
+
+
+def _decoded(op: Op, tensors: list[ir.Value], head: Head, prior: Prior) -> ir.Value:
+    def values(part: Part, start: int, count: int, activation: str) -> Symbol:
+        bounds = integers(part.start + start), integers(part.start + start + count), integers(_VALUES)
+        return _symbol(op, _activated(op, op("Slice", tensors[part.output], *bounds), activation, count))
+
+    pieces: list[Symbol] = []
+    for role, part in head.parts.items():
+        first, last, half = part.activations[0], part.activations[-1], part.count // 2
+        if role == "box":
+            pieces += BOX_CODES[head.box_code].locate(
+                values(part, 0, half, first), values(part, half, half, last), prior
+            )
+        elif role == "points":
+            step = part.count // head.landmarks
+            for start in range(0, part.count, step):
+                pieces.append(POINT_CODES[head.point_code](values(part, start, 2, first), prior))
+                pieces += [values(part, start + 2, 1, last)] if step == 3 else []
+        else:
+            pieces.append(values(part, 0, part.count, first))
+    return op("Concat", *(piece.name for piece in pieces), axis=_VALUES)
+
+
+def _activated(op: Op, values: ir.Value, activation: str, count: int) -> ir.Value:
+    if activation == "bins":  # of the two sides in one half of the box
+        bins = count // 2
+        sides = [
+            op("Slice", values, integers(start), integers(start + bins), integers(_VALUES))
+            for start in (0, bins)
+        ]
+        weighted = (
+            op("Mul", _activated(op, side, "softmax", bins), np.arange(bins, dtype=np.float32)[:, None])
+            for side in sides
+        )
+        return op("Concat", *(op("ReduceSum", side, integers(_VALUES)) for side in weighted), axis=_VALUES)
+    if activation == "softmax":
+        return op("Softmax", values, axis=_VALUES)
+    return (
+        values
+        if activation == "none"
+        else op({"sigmoid": "Sigmoid", "tanh": "Tanh", "exp": "Exp"}[activation], values)
+    )
+
+
+def _symbol(op: Op, value: ir.Value) -> Symbol:
+    def emit(operator: str, left: ir.Value, right: Any) -> ir.Value:
+        return op(
+            "Add" if operator == "+" else "Mul",
+            left,
+            right if isinstance(right, ir.Value) else np.asarray(right, np.float32),
+        )
+
+    return Symbol(value, emit)
+
+
+def _corners(op: Op, plane: ir.Value, stride: int, size: Size | None) -> Any:
+    """Each cell's top left corner in pixels, as (1, 1, 2, cells): a constant if the canvas is fixed."""
+    if size:
+        return np.indices(grid_of(size, stride)[::-1], np.float32)[::-1].reshape(1, 1, 2, -1) * stride
+    zero, one, *axes = (np.array(number, np.int64) for number in range(4))
+    height, width = (op("Gather", op("Shape", plane), axis) for axis in axes)
+    cell, width = (
+        op("Cast", whole, to=ir.DataType.FLOAT)
+        for whole in (op("Range", zero, op("Mul", height, width), one), width)
+    )
+    row = op("Floor", op("Div", op("Add", cell, scalar(0.5)), width))
+    both = op("Concat", op("Sub", cell, op("Mul", row, width)), row, axis=0)
+    return _symbol(op, op("Reshape", both, integers(1, 1, 2, -1))) * stride

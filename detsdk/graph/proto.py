@@ -1,0 +1,66 @@
+"""ONNX's messages without the `onnx` package, whose import takes longer than all the rest of loading a model.
+
+Most of that time goes to ml_dtypes. The classes are onnx's own, from its generated module alone.
+"""
+
+import importlib.machinery
+import importlib.util
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detsdk.arrays import Array
+
+if TYPE_CHECKING:
+    from onnx import onnx_ml_pb2 as messages
+else:
+    _folders = importlib.util.find_spec("onnx").submodule_search_locations
+    _spec = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", _folders)
+    messages = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(messages)
+
+_TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}  # the others have NumPy's names
+
+
+def tensor(array: Array, name: str) -> messages.TensorProto:
+    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    return messages.TensorProto(name=name, dims=array.shape, data_type=_type(array.dtype), raw_data=data)
+
+
+def value_info(
+    name: str, shape: Sequence[int | str | None] | None, dtype: Any = np.float32
+) -> messages.ValueInfoProto:
+    info = messages.ValueInfoProto(name=name)
+    info.type.tensor_type.elem_type = _type(np.dtype(dtype))
+    if shape is not None:
+        sides = info.type.tensor_type.shape
+        sides.SetInParent()
+        for side in shape:
+            sides.dim.add(**{"dim_param" if isinstance(side, str) else "dim_value": side})
+    return info
+
+
+def node(kind: str, inputs: Sequence[str], output: str, name: str, **attributes: Any) -> messages.NodeProto:
+    """Attributes are numbers, strings or lists of whole numbers."""
+    made = messages.NodeProto(op_type=kind, input=inputs, output=[output], name=name)
+    for key, value in attributes.items():
+        if isinstance(value, str):
+            made.attribute.add(name=key, type="STRING", s=value.encode())
+        elif np.ndim(value):
+            made.attribute.add(name=key, type="INTS", ints=value)
+        elif isinstance(value, Integral):
+            made.attribute.add(name=key, type="INT", i=int(value))
+        else:
+            made.attribute.add(name=key, type="FLOAT", f=value)
+    return made
+
+
+def attributes(made: messages.NodeProto) -> dict[str, Any]:
+    """Those that are whole numbers, or lists of them."""
+    return {item.name: list(item.ints) or item.i for item in made.attribute}
+
+
+def _type(dtype: np.dtype) -> Any:
+    return messages.TensorProto.DataType.Value(_TYPES.get(dtype.name, dtype.name.upper()))

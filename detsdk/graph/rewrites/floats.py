@@ -1,0 +1,40 @@
+"""Moves a graph between float16 and float32."""
+
+import numpy as np
+import onnx_ir as ir
+
+from detsdk.graph.edit import attribute, constant_input, insert, tidy
+from detsdk.graph.rewrites.half import as_float16
+
+_HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+
+
+def widen_to_float32(model: ir.Model) -> None:
+    """Every float16 tensor, constant and cast becomes float32."""
+    graph = model.graph
+    for node in graph:
+        if node.op_type == "Cast" and attribute(node, "to") == _HALF:
+            node.attributes["to"] = ir.AttrInt64("to", _SINGLE)
+        held = attribute(node, "value")
+        if isinstance(held, ir.TensorProtocol) and held.dtype == _HALF:
+            node.attributes["value"] = ir.AttrTensor("value", ir.tensor(held.numpy().astype(np.float32)))
+    for value in (
+        *graph.inputs,
+        *graph.initializers.values(),
+        *(out for node in graph for out in node.outputs),
+    ):
+        if value.const_value is not None and value.const_value.dtype == _HALF:
+            value.const_value = ir.tensor(value.const_value.numpy().astype(np.float32), name=value.name)
+        if value.dtype == _HALF:
+            value.dtype = _SINGLE
+
+
+def store_weights_as_float16(model: ir.Model) -> None:
+    """Halves the file. The runtime widens the weights once, as it loads, and computes in float32."""
+    for node in list(model.graph):
+        weights = constant_input(node, 1) if node.op_type in ("Conv", "ConvTranspose") else None
+        if weights is None:
+            continue
+        halved = as_float16(weights, f"node {node.name}")
+        node.replace_input_with(1, insert(model, node, "Cast", halved, to=_SINGLE))
+    tidy(model)

@@ -1,0 +1,73 @@
+"""The facts that a caller supplies, checked and brought to one form."""
+
+import os
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Size
+from detsdk.errors import OptionError
+from detsdk.families import NAMED_ANCHORS
+from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.formats.metadata import class_names, read_names
+from detsdk.spec import MAX_CANVAS_SIDE, ModelSpec
+
+
+def parse_arguments(size: Any, anchors: Any, landmarks: Any, names: Any) -> Arguments:
+    if landmarks is not None and not (isinstance(landmarks, Integral) and int(landmarks) >= 0):
+        raise OptionError(f"landmarks must be a count, such as 0 or 5, not {landmarks!r}.")
+    return Arguments(
+        parse_size(size),
+        None if anchors is None else _anchors(anchors),
+        None if landmarks is None else int(landmarks),
+        None if names is None else _names(names),
+    )
+
+
+def insist_applied(arguments: Arguments, spec: ModelSpec) -> None:
+    if arguments.landmarks not in (None, spec.landmarks):
+        raise OptionError(f"landmarks={arguments.landmarks} was given, but the model has {spec.landmarks}.")
+    if arguments.anchors and spec.sources["anchors"] != ARGUMENT:
+        raise OptionError(
+            "anchors= cannot apply: this model has none, or its graph has already applied them. Leave the argument out."
+        )
+
+
+def parse_size(size: Any) -> int | Size | None:
+    if size is None:
+        return None
+    sides = list(size) if isinstance(size, tuple | list) and len(size) == 2 else [size]
+    if not all(isinstance(side, Integral) and 1 < int(side) <= MAX_CANVAS_SIDE for side in sides):
+        raise OptionError(
+            f"size must be a long side or (width, height), in whole pixels up to {MAX_CANVAS_SIDE}, not {size!r}."
+        )
+    return int(sides[0]) if len(sides) == 1 else (int(sides[0]), int(sides[1]))
+
+
+def _anchors(anchors: Any) -> tuple[tuple[float, float], ...]:
+    try:
+        pairs = np.array(NAMED_ANCHORS[anchors] if isinstance(anchors, str) else anchors, float).reshape(
+            -1, 2
+        )
+    except (KeyError, TypeError, ValueError):
+        pairs = np.empty((0, 2))
+    if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():
+        raise OptionError(
+            "anchors must be positive width and height pairs in pixels, finest stride first, "
+            f"or one of: {', '.join(NAMED_ANCHORS)}."
+        )
+    return tuple((width, height) for width, height in pairs.tolist())
+
+
+def _names(names: Any) -> tuple[str, ...]:
+    if isinstance(names, str | os.PathLike):
+        return read_names(Path(names))
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, Mapping) else names
+    if parsed := class_names(listed):
+        return parsed
+    raise OptionError(
+        "names must be a list of class names, a mapping from id to name, or the path of a file."
+    )

@@ -1,0 +1,67 @@
+"""Feeds a backend as a family or a spec says, in the tensor that the backend takes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats, Size
+from detsdk.backends.base import Backend
+from detsdk.errors import UnsupportedModelError
+from detsdk.families.probe import Outputs, Probe
+from detsdk.pipeline.letterbox import Letterbox
+from detsdk.pipeline.tensor import TensorWriter
+from detsdk.spec import MAX_CANVAS_SIDE, Preprocess
+
+
+def insist_takes_images(backend: Backend) -> None:
+    taken = backend.input
+    if len(taken.shape) != 4 or taken.channels not in (1, 3):
+        raise UnsupportedModelError(
+            f"The model takes the shape {taken.shape}, but a detector takes a batch of colour or grey images."
+        )
+    if any(side and side > MAX_CANVAS_SIDE for side in taken.sides):
+        raise UnsupportedModelError(
+            f"The model's input {taken.shape} is over the limit of {MAX_CANVAS_SIDE} a side."
+        )
+
+
+def adapted(feed: Preprocess, backend: Backend) -> Preprocess:
+    """A family's way of feeding, with what the file itself settles."""
+    taken = backend.input
+    if taken.dtype == np.uint8 and taken.channels == 3 and not taken.channel_order:
+        raise UnsupportedModelError(
+            "The model takes uint8 pixels and nothing states their channel order. Put its spec beside it."
+        )
+    return replace(
+        feed,
+        channels=1 if taken.channels == 1 else 3,
+        channel_order=taken.channel_order or feed.channel_order,
+    )
+
+
+def tensor_writer(backend: Backend, feed: Preprocess) -> TensorWriter:
+    return TensorWriter(feed, backend.input.channels_last, as_bytes=backend.input.dtype == np.uint8)
+
+
+def probe_of(
+    backend: Backend, feed: Preprocess, canvas: Size, names: Sequence[str], like: Probe | None = None
+) -> Probe:
+    writer, batch = tensor_writer(backend, feed), backend.input.shape[0] or 1
+
+    def run(picture: Array) -> Outputs:
+        outputs = backend.run(
+            writer.write(picture, Letterbox(canvas, canvas, canvas)).repeat(batch, axis=0), names
+        )
+        return {name: _first_image(output, batch) for name, output in zip(names, outputs, strict=True)}
+
+    return Probe(run, canvas, like)
+
+
+def _first_image(output: Array, batch: int) -> Floats:
+    output = np.asarray(output)
+    if output.dtype.kind != "f" or output.shape[:1] != (batch,):
+        return np.empty((*output.shape, 0), np.float32)  # matches no layout
+    if not np.isfinite(output).all():
+        raise UnsupportedModelError("The model's outputs hold NaN or infinity, so its weights are damaged.")
+    return output[0].astype(np.float32, copy=False)

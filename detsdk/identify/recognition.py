@@ -1,0 +1,166 @@
+"""Builds the spec of a file that has none, by asking every family whether the file is its own."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Size
+from detsdk.backends.base import Backend
+from detsdk.errors import DetsdkError, IdentificationError, InferenceError, UnsupportedModelError
+from detsdk.families import FAMILIES
+from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.families.family import Family, Match
+from detsdk.families.probe import UNLIKELY_CANVAS, Probe
+from detsdk.formats.metadata import class_names, stated, stated_size
+from detsdk.identify.arguments import insist_applied
+from detsdk.identify.feeding import adapted, insist_takes_images, probe_of
+from detsdk.spec import MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
+
+_COMMON_CANVASES = (
+    (640, 640), (320, 320), (416, 416), (640, 384), (512, 512), (640, 480), (384, 640), (480, 640), (640, 352),
+    *((side, side) for side in (256, 384, 448, 480, 352, 288, 224, 192, 160, 128, 608, 800, 960, 1024, 1280)),
+)  # fmt: skip
+_MOST_STRANGE_RESULTS = 3
+_METADATA, _GRAPH, _DEFAULT, _PROBE = "metadata", "graph", "default", "probe run"
+_REACHES_THE_EDGE = 0.8  # of the canvas: a table with values that large holds pixels
+_INT8_VALUES = 256
+
+
+def recognise(backend: Backend, arguments: Arguments) -> ModelSpec:
+    insist_takes_images(backend)
+    _refuse_other_tasks(backend.metadata)
+    canvas, family, match = _first_recognised(backend, arguments)
+    any_size = canvas == UNLIKELY_CANVAS and backend.input.fixed_size is None
+    names, names_source = _names(match.head, backend.metadata, arguments)
+    hint = stated_size(backend.metadata)
+    precision: Any = {"float16": "fp16", "uint8": "int8"}.get(
+        backend.input.dtype.name
+    ) or backend.stored_precision()
+    feed = facts_of(adapted(family.preprocess, backend), Preprocess)
+    spec = ModelSpec(
+        **feed,
+        **facts_of(match.head, Head),
+        family=family.name,
+        names=names,
+        size=None if any_size else canvas,
+        long_side=min(max(hint or [family.long_side]), MAX_CANVAS_SIDE) if any_size else max(canvas),
+        precision=precision,
+        sources={
+            **dict.fromkeys([*feed, *facts_of(match.head, Head)], "the family's rule"),
+            **dict.fromkeys(("family", "activation", "parts"), _PROBE),
+            **dict.fromkeys(("layout", "outputs", "strides"), "output shapes"),
+            **dict.fromkeys(("channels", "precision"), _GRAPH),
+            **({"channel_order": "the model's input"} if backend.input.channel_order else {}),
+            "names": names_source,
+            "landmarks": _PROBE if arguments.landmarks is None else ARGUMENT,
+            "size": _GRAPH if backend.input.fixed_size else _PROBE,
+            "long_side": "size" if not any_size else _METADATA if hint else _DEFAULT,
+            **match.sources,
+        },
+    )
+    insist_applied(arguments, spec)
+    return spec
+
+
+def _refuse_other_tasks(metadata: Mapping[str, str]) -> None:
+    task = stated(metadata, "task")
+    if task in ("segment", "obb", "classify"):
+        raise UnsupportedModelError(
+            f"The model's task is {task}. Only detection and pose models are supported."
+        )
+    if stated(metadata, "end2end") in (True, "true"):
+        raise UnsupportedModelError(
+            "The model chooses its own final boxes (end2end). Export it again with nms=False and end2end=False."
+        )
+
+
+def _refuse_crushed_scores(backend: Backend, probe: Probe) -> None:
+    """Where pixels and probabilities share one 8-bit scale, every score rounds to 0 or to over 1."""
+    for table in probe.first.values():
+        in_pixels = table.ndim == 2 and table.max(initial=0) > min(probe.canvas) * _REACHES_THE_EDGE
+        if (
+            in_pixels
+            and len(np.unique(table.ravel()[::7])) <= _INT8_VALUES
+            and backend.stored_precision() == "int8"
+        ):
+            raise UnsupportedModelError(
+                "The model's decoding was quantised, so its scores are lost among its coordinates. Quantise "
+                "the float model with `detsdk export MODEL --to onnx --precision int8 --calibration DIR`."
+            )
+
+
+def _canvases(backend: Backend, arguments: Arguments) -> Iterator[Size]:
+    """Sizes to try, since many files claim any size and run at one."""
+    asked = (arguments.size, arguments.size) if isinstance(arguments.size, int) else arguments.size
+    hints = (UNLIKELY_CANVAS, asked, stated_size(backend.metadata), *_COMMON_CANVASES)
+    width, height = backend.input.sides
+    sizes = ((width or hint[0], height or hint[1]) for hint in hints if hint and max(hint) <= MAX_CANVAS_SIDE)
+    return iter(dict.fromkeys(sizes))
+
+
+def _first_recognised(backend: Backend, arguments: Arguments) -> tuple[Size, Family, Match]:
+    strange: list[str] = []
+    failure = None
+    for canvas in _canvases(backend, arguments):
+        try:
+            probe = probe_of(backend, adapted(Preprocess(), backend), canvas, backend.output_names)
+        except InferenceError as error:
+            failure = failure or error
+            continue
+        _refuse_crushed_scores(backend, probe)
+        if not isinstance(verdict := _only_match(backend, probe, arguments), str):
+            return canvas, *verdict
+        strange.append(verdict)
+        if len(strange) == _MOST_STRANGE_RESULTS:
+            break
+    if strange:
+        raise UnsupportedModelError(strange[0])
+    if backend.input.fixed_size:
+        raise InferenceError(f"The model does not run at its own input size. Export it again. {failure}")
+    raise IdentificationError(
+        "The model claims to take any size, but runs at none of the common ones. "
+        f"Pass size=(width, height) (--size WxH) with the size that it was exported at. {failure}"
+    )
+
+
+def _only_match(backend: Backend, plain: Probe, arguments: Arguments) -> tuple[Family, Match] | str:
+    """The one family that the evidence fits, or why there is none. `plain` is fed RGB / 255."""
+    matches, reasons, errors = [], [], []
+    probes = {adapted(Preprocess(), backend): plain}
+    for family in FAMILIES.values():
+        if (feed := adapted(family.preprocess, backend)) not in probes:
+            probes[feed] = probe_of(backend, feed, plain.canvas, backend.output_names, like=plain)
+        try:
+            verdict = family.recognise(probes[feed], arguments)
+        except DetsdkError as error:  # it takes the file for its own, but another family may know better
+            errors.append(error)
+            continue
+        if isinstance(verdict, Match):
+            matches.append((family, verdict))
+        elif verdict:
+            reasons.append(f" It is not {family.title}: {verdict}.")
+    if len(matches) > 1:
+        raise IdentificationError(
+            f"The model could be {' or '.join(family.title for family, _ in matches)}, which decode differently. "
+            "Load the checkpoint that it came from, or put its spec beside it."
+        )
+    if errors and not matches:
+        raise errors[0]
+    return next(iter(matches), None) or (
+        f"The model is of an unsupported family: its outputs {list(plain.shapes.values())} for a {plain.canvas} "
+        f"input are those of none of {', '.join(family.title for family in FAMILIES.values())}.{''.join(reasons)}"
+    )
+
+
+def _names(head: Head, metadata: Mapping[str, str], arguments: Arguments) -> tuple[tuple[str, ...], str]:
+    classes = head.parts["classes"].count
+    for names, source in ((arguments.names, ARGUMENT), (class_names(stated(metadata, "names")), _METADATA)):
+        if names and len(names) != classes:
+            raise IdentificationError(
+                f"The {source} gives {len(names)} class names, but the model has {classes} classes and "
+                f"{head.landmarks} landmarks. Pass names= (--names) with one name for each class."
+            )
+        if names:
+            return names, source
+    return tuple(map(str, range(classes))), "class ids, as the file has no names"

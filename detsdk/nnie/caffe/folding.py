@@ -1,0 +1,64 @@
+"""Folds BatchNorm, Scale and Bias into the convolution before them."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.errors import ModelFileError
+from detsdk.graph.builder import scale_outputs
+from detsdk.nnie.caffe.net import Layer
+from detsdk.nnie.caffe.settings import CONVOLUTIONS
+from detsdk.nnie.caffe.shapes import Step
+
+
+def is_affine(layer: Layer) -> bool:
+    """Whether the layer is a stored gain and offset for each channel."""
+    return layer.kind in ("BatchNorm", "Scale", "Bias") and len(layer.bottoms) == 1
+
+
+def affine_terms(layer: Layer) -> tuple[Array, Array]:
+    first = layer.blobs[0]
+    if layer.kind == "Bias":
+        return np.ones_like(first), first
+    if layer.kind == "Scale":
+        return first, layer.blobs[1] if len(layer.blobs) > 1 else np.zeros_like(first)
+    # Caffe stores sums of the statistics, and the weight to divide them by.
+    divisor = layer.blobs[2].item()
+    mean, variance = (blob / divisor if divisor else np.zeros_like(blob) for blob in layer.blobs[:2])
+    variance = variance + np.float32(layer.settings.batch_norm_param.eps)
+    if not (variance > 0).all():
+        raise ModelFileError(
+            f"Layer {layer.name!r} has a variance of zero or less. Copy the caffemodel again."
+        )
+    gain = 1 / np.sqrt(variance)
+    return gain, -mean * gain
+
+
+def fold_affine_layers(steps: list[Step]) -> list[Step]:
+    """The steps must have their weights, in their true shapes."""
+    # Blobs are overwritten in place, so a name alone does not say which result a layer reads.
+    makers: dict[str, int] = {}
+    sources = []
+    for index, step in enumerate(steps):
+        sources.append([makers.get(bottom) for bottom in step.layer.bottoms])
+        makers.update(dict.fromkeys(step.layer.tops, index))
+    readers = Counter(maker for found in sources for maker in found)
+
+    kept: list[Step] = []
+    for index, step in enumerate(steps):
+        follows_directly = sources[index] == [index - 1] and readers[index - 1] == 1
+        if follows_directly and is_affine(step.layer) and kept[-1].layer.kind in CONVOLUTIONS:
+            kept[-1] = replace(kept[-1], layer=_folded(kept[-1].layer, step.layer))
+        else:
+            kept.append(step)
+    return kept
+
+
+def _folded(convolution: Layer, affine: Layer) -> Layer:
+    gain, offset = affine_terms(affine)
+    kernel, *bias = convolution.blobs
+    groups, transposed = convolution.settings.convolution_param.group, convolution.kind == "Deconvolution"
+    blobs = [scale_outputs(kernel, gain, groups, transposed), bias[0] * gain + offset if bias else offset]
+    return replace(convolution, tops=affine.tops, blobs=blobs)

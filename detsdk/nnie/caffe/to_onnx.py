@@ -1,0 +1,215 @@
+"""Restates a Caffe network as an ONNX graph. Every node has one output."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import onnx
+
+from detsdk.errors import DetsdkError, ModelFileError, UnsupportedModelError
+from detsdk.graph.builder import INPUT_NAME, GraphBuilder, integers, scalar
+from detsdk.nnie.caffe import schema, settings
+from detsdk.nnie.caffe.folding import affine_terms, fold_affine_layers, is_affine
+from detsdk.nnie.caffe.net import Layer, Net
+from detsdk.nnie.caffe.shapes import Step, permutation, top_shapes, trace
+
+
+def to_onnx(net: Net) -> onnx.ModelProto:
+    steps = _sound_steps(net)
+    ((name, input_shape),) = net.inputs.items()
+    graph, tensors, shapes = GraphBuilder(), {name: INPUT_NAME}, top_shapes(steps)
+    for step in fold_affine_layers(steps):
+        layer = step.layer
+        graph.scope = layer.name
+        convert = _affine if is_affine(layer) else _CONVERTERS[layer.kind]
+        made = convert(graph, step, *(tensors[bottom] for bottom in layer.bottoms))
+        tensors.update(zip(layer.tops, [made] if isinstance(made, str) else made, strict=True))
+    for output in net.outputs:
+        graph.op("Identity", tensors[output], output=output)
+    return graph.model({INPUT_NAME: input_shape}, {output: shapes[output] for output in net.outputs})
+
+
+def _sound_steps(net: Net) -> list[Step]:
+    """The steps with their weights in shape, or the error that says why the network cannot run."""
+    if len(net.inputs) != 1 or not all(net.inputs.values()):
+        raise UnsupportedModelError(f"The model must take one image tensor, but it takes {net.inputs}.")
+    steps = trace(net)
+    for step in steps:
+        if not step.is_known:
+            raise _unsupported(step.layer, "which detsdk does not know")
+        if step.fault:
+            raise ModelFileError(
+                f"Layer {step.layer.name!r} cannot be built: {step.fault}. Mend the prototxt."
+            )
+    if net.unread_setting:
+        raise UnsupportedModelError(
+            f"The prototxt has a setting that detsdk does not know ({net.unread_setting}). Remove it if it "
+            "changes nothing, or load the model that the prototxt was converted from."
+        )
+    for step in steps:
+        if fault := step.weights_fault():
+            raise ModelFileError(
+                f"Layer {step.layer.name!r} cannot be loaded: {fault}. The caffemodel is truncated, damaged or "
+                "another network's. Copy both files again."
+            )
+    return [
+        replace(step, layer=replace(step.layer, blobs=list(map(np.reshape, step.layer.blobs, step.weights))))
+        for step in steps
+    ]
+
+
+def _unsupported(layer: Layer, reason: str) -> DetsdkError:
+    return UnsupportedModelError(
+        f"Layer {layer.name!r} is of type {layer.kind} {reason}. Load or export the .pt or .onnx file that the "
+        "prototxt was converted from."
+    )
+
+
+def _convolution(graph: GraphBuilder, step: Step, x: str) -> str:
+    window = settings.convolution_window(step.layer)
+    return graph.op(
+        "ConvTranspose" if step.layer.kind == "Deconvolution" else "Conv",
+        x,
+        *step.layer.blobs,
+        kernel_shape=window.kernel,
+        strides=window.stride,
+        pads=window.pad * 2,
+        dilations=window.dilation,
+        group=settings.convolution_groups(step.layer, step.inputs[0]),
+    )
+
+
+def _pooling(graph: GraphBuilder, step: Step, x: str) -> str:
+    source, sides = step.inputs[0], step.outputs[0][2:]
+    window, method = settings.pooling_window(step.layer, source), step.layer.settings.pooling_param.pool
+    walk = {"kernel_shape": window.kernel, "strides": window.stride}
+    last_start = np.subtract(sides, 1) * window.stride - window.pad
+    if method == schema.POOL_STOCHASTIC or (last_start >= source[2:]).any():
+        raise _unsupported(step.layer, "that is stochastic, or has a window wholly outside its input")
+    if method == schema.POOL_MAX:
+        rounds_up = sides != window.rounded_down(source)
+        return graph.op("MaxPool", x, pads=window.pad * 2, ceil_mode=int(rounds_up), **walk)  # type: ignore[arg-type]
+    # Caffe's average counts the padding, but not what a last window covers beyond it.
+    if any(window.pad):
+        x = graph.op("Pad", x, integers(0, 0, *window.pad, 0, 0, *window.pad))
+    beyond = np.maximum(last_start + window.kernel - source[2:] - window.pad, 0)
+    return graph.op("AveragePool", x, pads=[0, 0, *beyond.tolist()], **walk)  # type: ignore[arg-type]
+
+
+def _inner_product(graph: GraphBuilder, step: Step, x: str) -> str:
+    return graph.op("Gemm", graph.op("Flatten", x), *step.layer.blobs, transB=1)
+
+
+def _affine(graph: GraphBuilder, step: Step, x: str) -> str:
+    gain, offset = affine_terms(step.layer)
+    return graph.op("BatchNormalization", x, gain, offset, 0 * gain, np.ones_like(gain), epsilon=0.0)
+
+
+def _scale_by_bottom(graph: GraphBuilder, step: Step, x: str, factors: str) -> str:
+    source, given = step.inputs
+    axis = settings.axis_of(step.layer.settings.scale_param.axis, source)
+    lined_up = (*given, *[1] * (len(source) - axis - len(given)))
+    x = graph.op("Mul", x, graph.op("Reshape", factors, integers(*lined_up)))
+    return graph.op("Add", x, step.layer.blobs[0].reshape(lined_up)) if step.layer.blobs else x
+
+
+def _eltwise(graph: GraphBuilder, step: Step, *terms: str) -> str:
+    given = step.layer.settings.eltwise_param
+    if given.operation == schema.SUM and given.coeff:
+        weighted = zip(terms, given.coeff, strict=True)
+        terms = tuple(x if weight == 1 else graph.op("Mul", x, scalar(weight)) for x, weight in weighted)
+    kind = {schema.PRODUCT: "Mul", schema.SUM: "Add", schema.MAXIMUM: "Max"}[given.operation]
+    return reduce(lambda first, second: graph.op(kind, first, second), terms)
+
+
+def _relu(graph: GraphBuilder, step: Step, x: str) -> str:
+    slope = step.layer.settings.relu_param.negative_slope
+    return graph.op("LeakyRelu", x, alpha=slope) if slope else graph.op("Relu", x)
+
+
+def _prelu(graph: GraphBuilder, step: Step, x: str) -> str:
+    return graph.op("PRelu", x, step.layer.blobs[0].reshape(-1, *[1] * (len(step.inputs[0]) - 2)))
+
+
+def _power(graph: GraphBuilder, step: Step, x: str) -> str:
+    given = step.layer.settings.power_param
+    for kind, operand, neutral in (("Mul", given.scale, 1), ("Add", given.shift, 0), ("Pow", given.power, 1)):
+        if operand != neutral:
+            x = graph.op(kind, x, scalar(operand))
+    return x
+
+
+def _threshold(graph: GraphBuilder, step: Step, x: str) -> str:
+    above = graph.op("Greater", x, scalar(step.layer.settings.threshold_param.threshold))
+    return graph.op("Cast", above, to=onnx.TensorProto.FLOAT)
+
+
+def _concat(graph: GraphBuilder, step: Step, *parts: str) -> str:
+    return graph.op("Concat", *parts, axis=settings.cut_axis(step.layer, step.inputs[0]))
+
+
+def _slice(graph: GraphBuilder, step: Step, x: str) -> list[str]:
+    axis = settings.cut_axis(step.layer, step.inputs[0])
+    sides = [shape[axis] for shape in step.outputs]
+    return [
+        graph.op("Slice", x, integers(end - side), integers(end), integers(axis))
+        for side, end in zip(sides, np.cumsum(sides).tolist(), strict=True)
+    ]
+
+
+def _reshape(graph: GraphBuilder, step: Step, x: str) -> str:
+    batch, *rest = step.outputs[0]
+    return graph.op("Reshape", x, integers(0 if batch == step.inputs[0][0] else batch, *rest))
+
+
+def _permute(graph: GraphBuilder, step: Step, x: str) -> str:
+    return graph.op("Transpose", x, perm=permutation(step.layer, step.inputs[0]))
+
+
+def _upsample(graph: GraphBuilder, step: Step, x: str) -> str:
+    if step.layer.settings.upsample_param.mode != schema.NEAREST:
+        raise _unsupported(step.layer, "that interpolates, which Caffe's forks do in different ways")
+    return graph.upsample_nearest(x, *settings.upsampling_factors(step.layer))
+
+
+def _pass_through(graph: GraphBuilder, step: Step, x: str) -> str:
+    """A block's pixels become channels row by row, whereas Focus takes them column by column."""
+    given = step.layer.settings.pass_through_param
+    if given.block_height == given.block_width:
+        return graph.op("SpaceToDepth", x, blocksize=given.block_height)
+    _, channels, height, width = step.outputs[0]
+    blocks = graph.op("Reshape", x, integers(0, 0, height, given.block_height, width, given.block_width))
+    moved = graph.op("Transpose", blocks, perm=[0, 3, 5, 1, 2, 4])
+    return graph.op("Reshape", moved, integers(0, channels, height, width))
+
+
+def _reorg(graph: GraphBuilder, step: Step, x: str) -> str:
+    raise _unsupported(step.layer, "from a fork of Caffe, and forks order its channels in different ways")
+
+
+_CONVERTERS: dict[str, Callable[..., str | list[str]]] = {
+    **dict.fromkeys(settings.CONVOLUTIONS, _convolution),
+    "AbsVal": lambda graph, step, x: graph.op("Abs", x),
+    "Concat": _concat,
+    "Dropout": lambda graph, step, x: x,
+    "Eltwise": _eltwise,
+    "Flatten": _reshape,
+    "InnerProduct": _inner_product,
+    "PassThrough": _pass_through,
+    "Permute": _permute,
+    "Pooling": _pooling,
+    "Power": _power,
+    "PReLU": _prelu,
+    "ReLU": _relu,
+    "Reorg": _reorg,
+    "Reshape": _reshape,
+    "Scale": _scale_by_bottom,
+    "Sigmoid": lambda graph, step, x: graph.op("Sigmoid", x),
+    "Slice": _slice,
+    "Softmax": lambda graph, step, x: graph.op("Softmax", x, axis=step.layer.settings.softmax_param.axis),
+    "Split": lambda graph, step, x: [x] * len(step.outputs),
+    "TanH": lambda graph, step, x: graph.op("Tanh", x),
+    "Threshold": _threshold,
+    "Upsample": _upsample,
+}

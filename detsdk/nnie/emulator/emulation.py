@@ -1,0 +1,104 @@
+"""Derives two graphs from a float one: one that measures value ranges, and one that computes as NNIE does.
+
+Each layer that does arithmetic has its inputs and weights quantised, one range to a tensor. Layers that only
+move values, and the ReLUs that the chip fuses into the layer before, add no error of their own.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from detsdk.arrays import Array
+from detsdk.graph.builder import GraphBuilder, scalar
+from detsdk.nnie.emulator.quantiser import FIXED_POINT_ONE, LogCode
+
+PEAKS = "detsdk/peaks"
+
+_WEIGHTED = {"Conv", "ConvTranspose", "Gemm", "BatchNormalization"}
+"""Their second input is a weight. Biases have 24 bits on the chip, and stay as they are here."""
+_ARITHMETIC = {*_WEIGHTED, "Add", "AveragePool", "Max", "Mul", "Pow", "Sigmoid", "Softmax", "Tanh"}
+_NEVER_NEGATIVE = {"Relu", "Sigmoid"}
+
+
+def quantised_tensors(model: onnx.ModelProto) -> list[str]:
+    constants = {item.name for item in model.graph.initializer}
+    read = (name for node in model.graph.node if node.op_type in _ARITHMETIC for name in node.input)
+    return [name for name in dict.fromkeys(read) if name not in constants]
+
+
+def measuring_graph(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Its one output, PEAKS, is the largest magnitude in each of the `quantised_tensors`."""
+    graph, peaks, constants = GraphBuilder(), [], _constants(model)
+    watched = quantised_tensors(model)
+    for node in model.graph.node:
+        _copy(graph, node, [constants.get(name, name) for name in node.input])
+    for name in watched:
+        peak = graph.op("ReduceMax", graph.op("Abs", name), keepdims=0)
+        peaks.append(graph.op("Reshape", peak, np.array([1], np.int64)))
+    graph.op("Concat", *peaks, axis=0, output=PEAKS)
+    return graph.model(_shapes(model.graph.input), {PEAKS: [len(watched)]})
+
+
+def quantised_graph(model: onnx.ModelProto, code: LogCode, peaks: Mapping[str, float]) -> onnx.ModelProto:
+    graph, constants, outputs = GraphBuilder(), _constants(model), _shapes(model.graph.output)
+    unsigned = {node.output[0] for node in model.graph.node if node.op_type in _NEVER_NEGATIVE}
+    coded: dict[str, str] = {}
+    for node in model.graph.node:
+        graph.scope = f"{node.name}/nnie"
+        inputs: list[str | Array] = []
+        for position, name in enumerate(node.input):
+            if name in constants:
+                is_weight = node.op_type in _WEIGHTED and position == 1
+                inputs.append(code.quantise(constants[name]) if is_weight else constants[name])
+            elif node.op_type in _ARITHMETIC:
+                if name not in coded:
+                    coded[name] = _quantised(graph, name, code, peaks[name], signed=name not in unsigned)
+                inputs.append(coded[name])
+            else:
+                inputs.append(name)
+        if node.output[0] in outputs:
+            exact = _copy(graph, node, inputs, f"{graph.scope}/exact")
+            whole = graph.op("Round", graph.op("Mul", exact, scalar(FIXED_POINT_ONE)))
+            graph.op("Mul", whole, scalar(1 / FIXED_POINT_ONE), output=node.output[0])
+        else:
+            _copy(graph, node, inputs)
+    return graph.model(_shapes(model.graph.input), outputs)
+
+
+def _quantised(graph: GraphBuilder, x: str, code: LogCode, peak: float, signed: bool) -> str:
+    """Looks each value up by its logarithm, in a table that `LogCode.quantise` fills.
+
+    Every boundary of the code lies on a whole or a half level, so one entry for each half level is exact.
+    """
+    if peak == 0:
+        return graph.op("Mul", x, scalar(0))
+    top, per_octave = code.top_level(peak), 2 * code.per_octave
+    first = 2 * (top - code.levels - code.per_octave)  # below all that is not flushed to zero
+    middles = np.exp2((np.arange(first, 2 * top + 1) + 0.5) / per_octave)
+    table = code.quantise(np.concatenate([middles, -middles[:0:-1]]), peak)  # negative indices wrap around
+
+    flat = graph.op("Reshape", x, np.array([-1], np.int64))
+    logarithm = graph.op("Log", graph.op("Abs", flat) if signed else flat)
+    place = graph.op("Add", graph.op("Mul", logarithm, scalar(per_octave / math.log(2))), scalar(-first))
+    place = graph.clip(place, 0, len(middles) - 1)
+    if signed:
+        place = graph.op("Mul", place, graph.op("Sign", flat))
+    found = graph.op("GatherElements", table, graph.op("Cast", place, to=onnx.TensorProto.INT32))
+    return graph.op("Reshape", found, graph.op("Shape", x))
+
+
+def _copy(graph: GraphBuilder, node: onnx.NodeProto, inputs: list[str | Array], output: str = "") -> str:
+    attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    graph.scope = f"{node.name}/nnie"
+    return graph.op(node.op_type, *inputs, output=output or node.output[0], **attributes)
+
+
+def _constants(model: onnx.ModelProto) -> dict[str, Array]:
+    return {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
+
+
+def _shapes(values: Iterable[onnx.ValueInfoProto]) -> dict[str, list[int]]:
+    return {value.name: [side.dim_value for side in value.type.tensor_type.shape.dim] for value in values}

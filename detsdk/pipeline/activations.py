@@ -1,0 +1,51 @@
+"""What a spec's activations mean, for arrays whose last axis holds a part's values."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats
+
+_LARGEST_EXPONENT = np.float32(80)  # exp overflows float32 beyond 88
+_ROUNDING = 1e-3
+
+
+def sigmoid(logits: Array) -> Floats:
+    return 1 / (1 + np.exp(np.minimum(-logits, _LARGEST_EXPONENT)))
+
+
+def logit(probabilities: Array) -> Floats:
+    clipped = np.clip(probabilities, 1e-30, 1 - 1e-7)
+    return np.log(clipped / (1 - clipped))
+
+
+def softmax(logits: Array) -> Floats:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def expected_bins(logits: Array) -> Floats:
+    """Each of a box's four sides is a distribution over whole cells, and its distance is the mean."""
+    bins = logits.shape[-1] // 4
+    return softmax(logits.reshape(*logits.shape[:-1], 4, bins)) @ np.arange(bins, dtype=np.float32)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "none": np.asarray,
+    "sigmoid": sigmoid,
+    "logit": logit,
+    "tanh": np.tanh,
+    "exp": lambda values: np.exp(np.minimum(values, _LARGEST_EXPONENT / 2)),
+    "softmax": softmax,
+    "bins": expected_bins,
+}
+
+
+def cutoff(activation: str, threshold: float) -> float:
+    """What a stored value must exceed for its activation to exceed `threshold`. It errs towards keeping."""
+    if threshold <= 0 or activation not in ("none", "sigmoid"):
+        return -math.inf
+    if activation == "none":
+        return threshold * (1 - _ROUNDING)
+    return math.log(threshold / (1 - threshold)) - _ROUNDING if threshold < 1 else math.inf

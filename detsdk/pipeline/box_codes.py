@@ -1,0 +1,78 @@
+"""The formulas that turn a prediction's values into pixels of the canvas.
+
+Each is written once, for one axis, with + - * alone. Given arrays it computes, and given `Symbol`s it
+writes itself out as graph nodes or as C, so its three forms cannot drift apart.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Prior(NamedTuple):
+    """What a prediction is measured from, in pixels along one axis."""
+
+    corner: Any
+    """Where its cell starts."""
+    stride: Any
+    anchor: Any
+    """The stride again, for a model without anchors."""
+
+
+@dataclass(frozen=True)
+class BoxCode:
+    locate: Callable[[Any, Any, Prior], tuple[Any, Any]]
+    """From the box's first and second value on this axis, once activated, to its centre and its size."""
+    needs_anchors: bool = False
+
+
+BOX_CODES = {
+    # Two sigmoids: the centre reaches half a cell beyond its own, and the size up to four anchors.
+    "bounded": BoxCode(
+        lambda place, size, at: (
+            place * (2 * at.stride) + (at.corner - 0.5 * at.stride),
+            size * size * (4 * at.anchor),
+        ),
+        needs_anchors=True,
+    ),
+    # An offset from the cell's corner in cells, and a multiple of the anchor, which is often an exponential.
+    "grid": BoxCode(lambda place, size, at: (place * at.stride + at.corner, size * at.anchor)),
+    # How many cells the box reaches back and ahead from the centre of its cell.
+    "distances": BoxCode(
+        lambda back, ahead, at: (
+            (ahead - back) * (0.5 * at.stride) + (at.corner + 0.5 * at.stride),
+            (back + ahead) * at.stride,
+        )
+    ),
+    "pixels": BoxCode(lambda centre, size, at: (centre, size)),
+}
+
+POINT_CODES: dict[str, Callable[[Any, Prior], Any]] = {
+    "anchors": lambda value, at: value * at.anchor + at.corner,
+    "pixels": lambda value, at: value,
+}
+
+
+class Symbol:
+    """A value in a graph or in C. `emit(operator, left, right)` writes + or *, and gives the result's name."""
+
+    __array_ufunc__ = None  # so that array * symbol comes here too
+
+    def __init__(self, name: Any, emit: Callable[[str, Any, Any], Any]) -> None:
+        self.name, self._emit = name, emit
+
+    def _with(self, operator: str, other: Any) -> "Symbol":
+        return Symbol(
+            self._emit(operator, self.name, other.name if isinstance(other, Symbol) else other), self._emit
+        )
+
+    def __add__(self, other: Any) -> "Symbol":
+        return self._with("+", other)
+
+    def __mul__(self, other: Any) -> "Symbol":
+        return self._with("*", other)
+
+    def __sub__(self, other: Any) -> "Symbol":
+        return self + other * -1
+
+    __radd__, __rmul__ = __add__, __mul__
