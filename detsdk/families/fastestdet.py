@@ -1,0 +1,62 @@
+"""FastestDet: one map at stride 16, with an objectness, a box, and class scores that sum to one."""
+
+import numpy as np
+
+from detsdk.arrays import Size
+from detsdk.families.arguments import Arguments
+from detsdk.families.family import Cut, Family, Match
+from detsdk.families.probe import UNLIKELY_CANVAS, Probe, are_probabilities
+from detsdk.pipeline.layouts import fits
+from detsdk.spec import Head, ModelSpec, Part, Preprocess, Role, head_names, pack
+
+_STRIDES = (16,)
+_TRAINED_SIDE = 352
+_BOX = (4, "tanh", "sigmoid")
+_FIRST_CLASS = 5
+_SUM_ROUNDING = 0.02  # of float16 scores
+
+
+def _head(outputs: tuple[str, ...], parts: dict[Role, Part], canvas: Size) -> Head:
+    """A box's size is a share of the canvas that it was trained on, so that canvas is its one anchor."""
+    return Head(
+        layout="planes",
+        outputs=outputs,
+        strides=_STRIDES,
+        anchors=((canvas,),),
+        parts=parts,
+        box_code="grid",
+        score_powers=(0.6, 0.4),
+    )
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
+    (name, shape), *others = probe.shapes.items()
+    if others or len(shape) != 3 or shape[0] <= _FIRST_CLASS:
+        return None
+    parts = pack(objectness=(1, "none"), box=_BOX, classes=(shape[0] - _FIRST_CLASS, "none"))
+    takes_any_size = probe.canvas == UNLIKELY_CANVAS
+    head = _head((name,), parts, (_TRAINED_SIDE, _TRAINED_SIDE) if takes_any_size else probe.canvas)
+    if not fits(head, [shape], probe.canvas):
+        return None
+    objectness, box, classes = np.split(probe.first[name], [1, _FIRST_CLASS])
+    sum_to_one = np.abs(classes.sum(axis=0) - 1).max() < _SUM_ROUNDING
+    return (
+        Match(head) if sum_to_one and are_probabilities(objectness) and not are_probabilities(box) else None
+    )
+
+
+def _find_heads(spec: ModelSpec, cut: Cut) -> Head:
+    assert spec.anchors is not None
+    parts = pack(cut.widths, objectness=(1, "sigmoid"), box=_BOX, classes=(len(spec.names), "softmax"))
+    ((width, height),) = spec.anchors[0]
+    return _head(head_names(_STRIDES, parts), parts, (round(width), round(height)))
+
+
+FAMILY = Family(
+    "fastestdet",
+    "FastestDet",
+    _recognise,
+    _find_heads,
+    Preprocess(channel_order="bgr", placement="stretch"),
+    long_side=_TRAINED_SIDE,
+)
