@@ -10,36 +10,39 @@ import cv2
 import numpy as np
 
 from bench.workspace import Workspace
-from detsdk import Detector, VideoSource, detect_tiled, detect_video, load_image
+from detsdk import Detector, VideoSource, detect_video, load_image
 from detsdk.arrays import Array, Floats
 from detsdk.options import TiledOptions
 from detsdk.tasks.anonymising import anonymising_options
-from detsdk.tasks.evaluation.wider import _pair, _read_ground_truth
+from detsdk.tasks.evaluation.wider import Faces, _pair, _read_ground_truth
 from detsdk.tasks.faces import blur_boxes
 from detsdk.tasks.hold import USUAL_HOLD, covered_boxes
 from detsdk.tasks.tiling import detect_function
 
 SMALLEST_FACE = 32
+PANNED = "0_Parade_Parade_0_639.jpg"
 
 
 def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     yield "Model", "Settings", "Faces missed", "Pixels blurred", "Flashes in video", "Video's pixels blurred"
     upstream, video = workspace.detector("yolov5n-0.5", "onnx"), workspace.corpus / "inputs/pan.mp4"
-    faces = _faces_in_each_frame(upstream, video)
+    folder = workspace.corpus / "widerface"
+    truth = _pair(folder / "images", _read_ground_truth(folder / "ground_truth"))
+    faces = _faces_in_each_frame(video, truth)
     for name, detector in (
         ("face-starter", Detector.pretrained("face-starter", threads=1)),
         ("YOLOv5n-0.5", upstream),
     ):
         own = anonymising_options(detector, {})
         for settings, options, hold in (("`detect`'s", {}, 0), ("`--blur`'s", own, USUAL_HOLD)):
-            photographs = _photographs(detector, options, workspace.corpus / "widerface")
+            photographs = _photographs(detector, options, truth)
             yield name, settings, *photographs, *_video(detector, options, hold, video, faces)
 
 
-def _photographs(detector: Detector, options: TiledOptions, folder: Path) -> tuple[str, str]:
-    truth, detect = _read_ground_truth(folder / "ground_truth"), detect_function(detector, options)
+def _photographs(detector: Detector, options: TiledOptions, truth: dict[Path, Faces]) -> tuple[str, str]:
+    detect = detect_function(detector, options)
     covered, shares = [], []
-    for path, labelled in _pair(folder / "images", truth).items():
+    for path, labelled in truth.items():
         image, faces = load_image(path), labelled.xyxy
         blurred = _blurred(image, detect(image).xyxy)
         covered += _covered(blurred, faces[(faces[:, 2:] - faces[:, :2]).min(axis=1) >= SMALLEST_FACE])
@@ -63,14 +66,13 @@ def _video(
     ), f"{100 * np.mean(shares):.1f} %"
 
 
-def _faces_in_each_frame(detector: Detector, path: Path) -> Array:
-    """(frames, faces, 4). The video pans over a still, whose faces are model-labelled on fine tiles."""
+def _faces_in_each_frame(path: Path, truth: dict[Path, Faces]) -> Array:
+    """(frames, faces, 4). The video pans over a labelled photograph, so each frame is found in that."""
+    still = next(each for each in truth if each.name == PANNED)
+    whole = load_image(still)
     with VideoSource(path) as video:
-        images = [image for _, _, image in video]
-    first, *others = (np.float32(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)) for image in images)
-    shifts = np.array([(0, 0), *(cv2.phaseCorrelate(first, other)[0] for other in others)])
-    faces = detect_tiled(detector, images[len(images) // 2], tile=320).xyxy
-    return faces + np.tile(shifts - shifts[len(images) // 2], 2)[:, None]
+        corners = [cv2.minMaxLoc(cv2.matchTemplate(whole, image, cv2.TM_SQDIFF))[2] for _, _, image in video]
+    return truth[still].xyxy - np.tile(corners, 2)[:, None]
 
 
 def _blurred(image: Array, boxes: Floats) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from detsdk.arrays import Array, Floats
 from detsdk.errors import ImageError, OptionError
-from detsdk.pipeline.nms import box_area, box_intersection
+from detsdk.pipeline.nms import box_area
 from detsdk.tasks.faces import blur_boxes, blurred_regions
 from detsdk.tasks.video import Frame
 
@@ -19,7 +19,7 @@ _FOLLOWED_FOR = 10
 """A place that still looks as it did stays covered for this many holds."""
 _MOST_BYTES = 10**9
 _TRACKING_SIDE = 1280
-_REPLACED_SHARE = 0.9
+_REPLACED_SHARE = 0.99
 _LEAST_LIKENESS = 0.7
 _POINTS = np.array([(0.5, 0.5), (0.3, 0.3), (0.7, 0.3), (0.3, 0.7), (0.7, 0.7)], np.float32)
 _SAMPLES = np.stack(np.meshgrid(*[np.linspace(0.05, 0.95, 12, dtype=np.float32)] * 2), -1).reshape(-1, 2)
@@ -91,7 +91,8 @@ class _Follower:
             is_recent = (age <= self._hold + 1e-6) | (self._seen_at == self._time)
             is_alike = _likeness(self._looks, _looks(grey, self._boxes * scale)) > _LEAST_LIKENESS
             is_held = is_recent | (is_alike & (age <= _FOLLOWED_FOR * self._hold))
-            kept = is_held & ~_are_replaced(self._boxes, sightings)
+            kept = np.flatnonzero(is_held)
+            kept = kept[~_are_replaced(self._boxes[kept] * scale, sightings * scale, grey.shape)]
             self._boxes, self._seen_at, self._looks = (
                 self._boxes[kept],
                 self._seen_at[kept],
@@ -149,7 +150,11 @@ def _likeness(first: Array, second: Array) -> Array:
     return (first * second).sum(axis=1) / np.maximum(spread, 1e-6)
 
 
-def _are_replaced(held: Floats, sightings: Floats) -> Array:
-    """Whether one new sighting blurs nearly all that a held box would."""
-    old, new = (blurred_regions(boxes).astype(np.float32) for boxes in (held, sightings))
-    return box_intersection(old, new).max(axis=1, initial=0) >= _REPLACED_SHARE * box_area(old)
+def _are_replaced(held: Floats, sightings: Floats, shape: tuple[int, ...]) -> Array:
+    """Whether newer boxes blur nearly all that each held one would, in a picture of `shape`. `held` is oldest first."""
+    regions = blurred_regions(np.concatenate([held, sightings]))
+    newest = np.zeros(shape, np.int32)
+    for number, (left, top, right, bottom) in enumerate(regions.tolist(), 1):
+        newest[top:bottom, left:right] = number
+    own = np.bincount(newest[newest > 0], minlength=len(held) + 1)[1 : len(held) + 1]
+    return own <= (1 - _REPLACED_SHARE) * box_area(regions[: len(held)].astype(np.float32))
