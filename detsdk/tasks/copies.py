@@ -19,6 +19,7 @@ from detsdk.outputs import OutputFolder
 from detsdk.tasks.batch import Result
 from detsdk.tasks.faces import align_faces, blur_boxes
 from detsdk.tasks.hold import covered_boxes
+from detsdk.tasks.journal import digest_of
 from detsdk.tasks.sources import Sources, is_moving
 from detsdk.tasks.summary import SURE, Summary
 from detsdk.tasks.video import Frame
@@ -198,6 +199,8 @@ class Crops:
 def stand_in(video: VideoSource, sources: Sources) -> Path:
     """A path for a camera or a stream to be named by. What is live cannot be made again, so its name is new."""
     name = re.sub(r"\W+", "_", video.name)[:100]
+    if not video.footage.endless and (query := str(video.footage.address).partition("?")[2]):
+        name += f"_{digest_of(query) % 16**8:08x}"  # it may be all that tells two files apart, or a secret
     taken = {path.name.partition(".")[0] for folder in sources.outputs for path in folder.glob(f"{name}*")}
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return sources.root / next(each for each in names if not (video.footage.endless and each in taken))

@@ -147,3 +147,17 @@ def test_ctrl_c_on_a_stalled_stream_is_prompt_and_each_recording_is_kept(astrona
             assert status == 130 and seconds < 5  # the read that it was in has 10 s to run
     recordings = list(tmp_path.glob("*.mp4"))
     assert len(recordings) == 2 and all(map(decoded, recordings)) and "secret" not in str(recordings)
+
+
+def test_two_videos_of_one_server_get_a_copy_each(album):
+    data = (album / "in/trip/clip.avi").read_bytes()
+
+    def respond(request, number, stopped):
+        request.send_response(200)
+        request.send_header("Content-Length", str(len(data)))
+        request.end_headers()
+        request.wfile.write(data)
+
+    with serving(respond) as address:
+        detect(f"{address}&id=1", f"{address}&id=2", "--save", "out")
+    assert [len(decoded(path)) for path in (album / "out").glob("*.mp4")] == [4, 4]
