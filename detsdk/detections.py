@@ -26,6 +26,8 @@ class Detections:
     """(N, K, 2), not clipped. None for a model without landmarks."""
     names: tuple[str, ...]
     """Every class name of the model, by id."""
+    landmark_confidence: Floats | None = None
+    """(N, K), where the model scores its landmarks: a low one is hidden or outside the picture."""
 
     @property
     def class_name(self) -> Array:
@@ -42,6 +44,7 @@ class Detections:
             confidence=self.confidence[rows],
             class_id=self.class_id[rows],
             landmarks=None if self.landmarks is None else self.landmarks[rows],
+            landmark_confidence=None if self.landmark_confidence is None else self.landmark_confidence[rows],
         )
 
     def __iter__(self) -> Iterator["Detections"]:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from detsdk.arrays import Array, Size
-from detsdk.backends.base import Backend, Runtime, SparseRun
+from detsdk.backends.base import Backend, Runtime, SparsePlan, SparseRun
 from detsdk.detections import Detections
 from detsdk.identify import parse_size, tensor_writer
 from detsdk.media.image import ImageLike, load_image
@@ -20,8 +20,6 @@ from detsdk.pipeline.select import Classes, Selection, select
 from detsdk.spec import ModelSpec
 
 log = logging.getLogger("detsdk")
-
-_FEWEST_SPARSE_VALUES = 24  # narrower heads cost less than picking their cells does
 
 
 class Runner:
@@ -83,7 +81,7 @@ class Runner:
             return self._sparse(tensor, screening(self.spec, confidence)[1])
         batch = self.backend.input.shape[0] or 1
         outputs = self.backend.run(tensor if batch == 1 else np.repeat(tensor, batch, 0), self.spec.outputs)
-        return [output[:1] for output in outputs]
+        return outputs if batch == 1 else [output[:1] for output in outputs]
 
     def postprocess(self, outputs: Sequence[Any], letterbox: Letterbox, selection: Selection) -> Detections:
         """The last stage: decoding, NMS and mapping back."""
@@ -114,17 +112,20 @@ class Runner:
 
 def _sparse_run(backend: Backend, spec: ModelSpec) -> SparseRun | None:
     """Nearly all that a wide head computes is thrown away, so let a few channels say where the rest is needed."""
-    (width, *more), (part, _) = spec.widths, screening(spec, 0)
-    if (
-        more
-        or spec.layout != "planes"
-        or backend.input.shape[0] not in (None, 1)
-        or width < _FEWEST_SPARSE_VALUES * part.count
-    ):
+    (per_cell, *others), widths = (
+        {len(spec.anchors_at(level)) for level in range(len(spec.strides))},
+        spec.widths,
+    )
+    if others or spec.layout not in ("planes", "cells") or backend.input.shape[0] not in (None, 1):
         return None
-    starts = range(0, width * (len(spec.anchors[0]) if spec.anchors else 1), width)
+    part, _ = screening(spec, 0)
+    channels = np.add.outer(np.arange(per_cell) * widths[part.output], np.arange(part.start, part.end))
+    levels = tuple(
+        spec.outputs[start : start + len(widths)] for start in range(0, len(spec.outputs), len(widths))
+    )
+    depths = tuple(per_cell * width for width in widths)
     return backend.sparse(
-        spec.outputs, [start + channel for start in starts for channel in range(part.start, part.end)]
+        SparsePlan(levels, part.output, tuple(channels.ravel().tolist()), depths, spec.layout == "cells")
     )
 
 

@@ -19,11 +19,13 @@ Side: TypeAlias = Annotated[int, Interval(ge=1, le=MAX_CANVAS_SIDE)]
 Positive: TypeAlias = Annotated[int | float, Gt(0)]
 Anchors: TypeAlias = tuple[Annotated[tuple[tuple[Positive, Positive], ...], MinLen(1)], ...]
 """Per stride and per anchor, a width and a height in canvas pixels."""
-Role: TypeAlias = Literal["box", "objectness", "classes", "points"]
-Activation: TypeAlias = Literal["none", "sigmoid", "logit", "tanh", "exp", "softmax", "bins"]
+Role: TypeAlias = Literal["box", "objectness", "classes", "class_id", "points"]
+Activation: TypeAlias = Literal[
+    "none", "sigmoid", "logit", "tanh", "exp", "exp_fifth", "softmax", "softmax_after_background", "bins"
+]
 
 PER_STRIDE_LAYOUTS = ("planes", "rows", "cells")
-DECODED_LAYOUTS = ("decoded", "columns")
+DECODED_LAYOUTS = ("decoded", "columns", "final")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,12 +59,17 @@ class Part:
     def end(self) -> int:
         return self.start + self.count
 
+    @property
+    def has_background(self) -> bool:
+        """Whether its first value takes part in the softmax, and is then dropped."""
+        return self.activations[0] == "softmax_after_background"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Head:
     """What a model's outputs hold. A head that is one tensor and one that is several differ only in `parts`."""
 
-    layout: Literal["planes", "rows", "cells", "stacked", "decoded", "columns"]
+    layout: Literal["planes", "rows", "cells", "stacked", "stacked_cells", "decoded", "columns", "final"]
     outputs: Annotated[tuple[str, ...], MinLen(1)]
     """The tensors' names, stride by stride."""
     strides: Annotated[tuple[Side, ...], MinLen(1)]
@@ -77,6 +84,17 @@ class Head:
     """The confidence is the objectness to the first of these, times the class score to the second."""
     nms: bool = True
     """False for a model that was trained to give each object once."""
+
+    listed_classes: Count = 0
+    """How many classes there are, where a prediction holds one score and its `class_id`."""
+
+    @property
+    def class_count(self) -> int:
+        return self.listed_classes or self.parts["classes"].count - self.parts["classes"].has_background
+
+    def anchors_at(self, level: int) -> tuple[tuple[float, float], ...]:
+        """Without anchors, a cell makes one prediction and its stride stands in."""
+        return self.anchors[level] if self.anchors else ((self.strides[level], self.strides[level]),)
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -69,8 +69,27 @@ class InputInfo:
         return (width, height) if width and height else None
 
 
+@dataclass(frozen=True)
+class SparsePlan:
+    """Feature maps that are wanted only at the cells where a few channels are high."""
+
+    levels: tuple[tuple[str, ...], ...]
+    """Groups of outputs that share a grid."""
+    screen: int
+    """Which output of each group has those channels."""
+    channels: tuple[int, ...]
+    depths: tuple[int, ...]
+    """The channels of each output of a group."""
+    channels_last: bool
+
+    @property
+    def is_one_wide_map(self) -> bool:
+        """A narrower one costs less than picking its cells does."""
+        return len(self.depths) == 1 and not self.channels_last and self.depths[0] >= 24 * len(self.channels)
+
+
 SparseRun: TypeAlias = Callable[[Array, float], list[Cells]]
-"""From a batch of one, and the value that counts as high."""
+"""From a batch of one, and the value that counts as high, to the cells of each output in turn."""
 
 
 @runtime_checkable
@@ -95,8 +114,8 @@ class Backend(ABC):
             raise InferenceError(f"The model has no output {missing[0]!r}, only {list(self.output_names)}.")
         return self._run(self._checked(tensor), names)
 
-    def sparse(self, names: Sequence[str], channels: Sequence[int]) -> SparseRun | None:
-        """A faster way to these outputs, at just the cells where one of `channels` is high. None if there is none."""
+    def sparse(self, plan: SparsePlan) -> SparseRun | None:
+        """A faster way to what `plan` asks for. None if there is none."""
         return None
 
     def _checked(self, tensor: Array) -> Array:

@@ -6,7 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from detsdk.arrays import Array, Cells
-from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, SparseRun, check_precision
+from detsdk.backends.base import (
+    Backend,
+    InputInfo,
+    RunOptions,
+    Runtime,
+    SparsePlan,
+    SparseRun,
+    check_precision,
+)
 from detsdk.backends.ncnn_net import extract, load_net, ncnn
 from detsdk.backends.ncnn_sparse import SparseHead, is_plain_head
 from detsdk.errors import UnsupportedModelError
@@ -53,7 +61,10 @@ class NcnnBackend(Backend):
             return "int8"
         return "fp16" if self._halved else "fp32"
 
-    def sparse(self, names: Sequence[str], channels: Sequence[int]) -> SparseRun | None:
+    def sparse(self, plan: SparsePlan) -> SparseRun | None:
+        if not plan.is_one_wide_map:
+            return None
+        names, channels = [name for (name,) in plan.levels], plan.channels
         makers = {name: layer for layer in self._layers for name in layer.outputs}
         if self._options.device != "cpu" or not all(is_plain_head(makers[name]) for name in names):
             return None

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array, Cells
-from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, SparseRun, check_precision
+from detsdk.backends.base import (
+    Backend,
+    InputInfo,
+    RunOptions,
+    Runtime,
+    SparsePlan,
+    SparseRun,
+    check_precision,
+)
 from detsdk.backends.ort_providers import Device, onnxruntime, open_session
 from detsdk.errors import DetsdkError, InferenceError, UnsupportedModelError
 from detsdk.formats import format_of, onnx_file
@@ -62,11 +70,11 @@ class OrtBackend(Backend):
     def stored_precision(self) -> str:
         return onnx_file.stored_precision(self._path) if self._path else "fp32"
 
-    def sparse(self, names: Sequence[str], channels: Sequence[int]) -> SparseRun | None:
-        if self._source is None or self.input.dtype.itemsize == 2:
+    def sparse(self, plan: SparsePlan) -> SparseRun | None:
+        if self._source is None or self.input.dtype.itemsize == 2 or not plan.is_one_wide_map:
             return None
         model = messages.ModelProto.FromString(self._path.read_bytes() if self._path else self._source)
-        if not sparse_heads(model, names, channels):
+        if not sparse_heads(model, [name for (name,) in plan.levels], plan.channels):
             return None
         self._sparse_session = open_session(model.SerializeToString(), self._options)
         return self._run_sparse

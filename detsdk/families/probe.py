@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from detsdk.arrays import Array, Floats, Size
 from detsdk.pipeline.generated import generated_scene
@@ -22,9 +22,15 @@ _HALF_ROUNDING = 1e-3  # of a float16 probability
 class Probe:
     """A model at one canvas, fed as one family is. Pictures are run only when asked for, so ask `shapes` first."""
 
-    def __init__(self, run: Callable[[Array], Outputs], canvas: Size, like: "Probe | None" = None) -> None:
-        """`like` is the same model, fed in another way."""
-        self.run, self.canvas = run, canvas
+    def __init__(
+        self,
+        run: Callable[[Array], Outputs],
+        canvas: Size,
+        stated: Callable[[str], Any],
+        like: "Probe | None" = None,
+    ) -> None:
+        """`stated` gives an entry of the file's metadata, or None. `like` is the same model, fed in another way."""
+        self.run, self.canvas, self.stated = run, canvas, stated
         self.shapes: dict[str, tuple[int, ...]] = (
             like.shapes if like else {name: item.shape for name, item in self.first.items()}
         )

@@ -5,7 +5,7 @@ import numpy as np
 from detsdk.errors import UnsupportedModelError
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Family, Match
-from detsdk.families.geometry import are_near, cell_centres
+from detsdk.families.geometry import are_near, cell_centres, in_pixels
 from detsdk.families.probe import Probe, are_probabilities
 from detsdk.families.shapes import tilings
 from detsdk.spec import Head, pack
@@ -24,7 +24,8 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
             table, (centres, stride) = probe.first[name], cell_centres(1, strides, probe.canvas)
             if per_cell > 1 or not are_probabilities(table[4]):
                 continue
-            if are_near(table[:2].T, centres, np.abs(table[2:4].T) / 2 + stride):
+            boxes, code = in_pixels(table[:4].T, probe.canvas)
+            if are_near(boxes[:, :2], centres, np.abs(boxes[:, 2:]) / 2 + stride, code):
                 classes, points, per_point = _counts(table[4:])
                 parts = decoded_parts(classes, points, per_point)
                 head = Head(
@@ -33,7 +34,7 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
                     strides=strides,
                     landmarks=points,
                     parts=parts,
-                    box_code="pixels",
+                    box_code=code,
                 )
                 return Match(head, {"anchors": "the family has none"})
     return None

@@ -54,8 +54,15 @@ def contradiction(spec: ModelSpec) -> str | None:
         return "'strides' must be in rising order"
     if spec.box_code not in BOX_CODES or spec.point_code not in POINT_CODES:
         return f"'box_code' must be one of {list(BOX_CODES)}, and 'point_code' one of {list(POINT_CODES)}"
-    if "box" not in counts or counts.get("classes") != len(spec.names) or counts.get("objectness", 1) != 1:
+    if (
+        "box" not in counts
+        or "classes" not in counts
+        or spec.class_count != len(spec.names)
+        or counts.get("objectness", 1) != 1
+    ):
         return "'parts' must hold a box, at most one objectness, and as many classes as there are 'names'"
+    if not (spec.layout == "final") == ("class_id" in counts) == bool(spec.listed_classes):
+        return "the final layout, a class_id in 'parts' and 'listed_classes' go together"
     if counts["box"] % 4 or (counts["box"] > 4) != (spec.parts["box"].activations == ("bins",)):
         return "a box in 'parts' must have four values, or four sets of bins"
     if counts.get("points", 0) not in (2 * spec.landmarks, 3 * spec.landmarks):
@@ -66,8 +73,8 @@ def contradiction(spec: ModelSpec) -> str | None:
         return f"{len(spec.outputs)} 'outputs' do not suit the {spec.layout} layout"
     if spec.anchors is None:
         return "this box code needs 'anchors'" if BOX_CODES[spec.box_code].needs_anchors else None
-    if len(spec.anchors) != len(spec.strides) or len(set(map(len, spec.anchors))) > 1:
-        return "'anchors' must hold the same number of [width, height] pairs for each stride"
+    if len(spec.anchors) != len(spec.strides):
+        return "'anchors' must hold [width, height] pairs for each stride"
     return None
 
 

@@ -23,7 +23,12 @@ def in_layout(head: Head, layout: Any) -> Head:
     """What `add_layout` makes of the convolutions that `head` describes. Decoding keeps the order of the roles."""
     if layout not in DECODED_LAYOUTS:
         return replace(head, layout=layout)
-    parts = pack(**{role: (4 if role == "box" else part.count, "none") for role, part in head.parts.items()})
+    parts = pack(
+        **{
+            role: (4 if role == "box" else part.count - part.has_background, "none")
+            for role, part in head.parts.items()
+        }
+    )
     return replace(
         head, layout=layout, outputs=("output",), parts=parts, box_code="pixels", point_code="pixels"
     )
@@ -34,10 +39,14 @@ def add_layout(model: ir.Model, head: Head, layout: str, size: Size | None) -> N
     if layout == "planes":
         return None
     op, widths = partial(insert, model, None), head.widths
-    per_cell, planes = len(head.anchors[0]) if head.anchors else 1, list(model.graph.outputs)
+    planes = list(model.graph.outputs)
     tensors = [
-        op("Reshape", plane, integers(0, per_cell, width, -1))
-        for plane, width in zip(planes, widths * len(head.strides), strict=True)
+        op(
+            "Reshape",
+            plane,
+            integers(0, len(head.anchors_at(index // len(widths))), widths[index % len(widths)], -1),
+        )
+        for index, plane in enumerate(planes)
     ]
     if layout == "rows":
         return set_outputs(
@@ -45,9 +54,12 @@ def add_layout(model: ir.Model, head: Head, layout: str, size: Size | None) -> N
         )
     decoded, tables = in_layout(head, layout), []
     for level, stride in enumerate(head.strides):
-        anchors = np.array(head.anchors[level] if head.anchors else [(stride, stride)], np.float32)
+        anchors = np.array(head.anchors_at(level), np.float32)
         prior = Prior(
-            _corners(op, planes[level * len(widths)], stride, size), stride, anchors[None, :, :, None]
+            _corners(op, planes[level * len(widths)], stride, size),
+            stride,
+            anchors[None, :, :, None],
+            np.array(size or np.nan, np.float32).reshape(-1, 1),
         )
         values = _decoded(op, tensors[level * len(widths) :], head, prior)
         if layout == "columns":
@@ -95,6 +107,12 @@ def _activated(op: Op, values: ir.Value, activation: str, count: int) -> ir.Valu
             for side in sides
         )
         return op("Concat", *(op("ReduceSum", side, integers(_VALUES)) for side in weighted), axis=_VALUES)
+    if activation == "softmax_after_background":
+        return op(
+            "Slice", op("Softmax", values, axis=_VALUES), integers(1), integers(count), integers(_VALUES)
+        )
+    if activation == "exp_fifth":
+        return op("Exp", op("Mul", values, scalar(0.2)))
     if activation == "softmax":
         return op("Softmax", values, axis=_VALUES)
     return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from detsdk.arrays import Array, Floats, Size
 from detsdk.backends.base import Backend
 from detsdk.errors import UnsupportedModelError
 from detsdk.families.probe import Outputs, Probe
+from detsdk.formats.metadata import stated
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.tensor import TensorWriter
 from detsdk.spec import MAX_CANVAS_SIDE, Preprocess
@@ -55,11 +57,13 @@ def probe_of(
         )
         return {name: _first_image(output, batch) for name, output in zip(names, outputs, strict=True)}
 
-    return Probe(run, canvas, like)
+    return Probe(run, canvas, partial(stated, backend.metadata), like)
 
 
 def _first_image(output: Array, batch: int) -> Floats:
     output = np.asarray(output)
+    if output.dtype.kind == "f" and output.ndim == 2 and batch == 1:  # a list of boxes has no batch axis
+        output = output[None]
     if output.dtype.kind != "f" or output.shape[:1] != (batch,):
         return np.empty((*output.shape, 0), np.float32)  # matches no layout
     if not np.isfinite(output).all():

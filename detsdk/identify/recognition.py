@@ -154,7 +154,7 @@ def _only_match(backend: Backend, plain: Probe, arguments: Arguments) -> tuple[F
 
 
 def _names(head: Head, metadata: Mapping[str, str], arguments: Arguments) -> tuple[tuple[str, ...], str]:
-    classes = head.parts["classes"].count
+    classes = head.class_count
     for names, source in ((arguments.names, ARGUMENT), (class_names(stated(metadata, "names")), _METADATA)):
         if names and len(names) != classes:
             raise IdentificationError(

@@ -37,7 +37,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "logit": logit,
     "tanh": np.tanh,
     "exp": lambda values: np.exp(np.minimum(values, _LARGEST_EXPONENT / 2)),
+    "exp_fifth": lambda values: np.exp(np.minimum(values / 5, _LARGEST_EXPONENT / 2)),
     "softmax": softmax,
+    "softmax_after_background": lambda logits: softmax(logits)[..., 1:],
     "bins": expected_bins,
 }
 

@@ -17,6 +17,7 @@ class Prior(NamedTuple):
     stride: Any
     anchor: Any
     """The stride again, for a model without anchors."""
+    canvas: Any
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,33 @@ BOX_CODES = {
             (back + ahead) * at.stride,
         )
     ),
+    # The same from the cell's corner.
+    "corner_distances": BoxCode(
+        lambda back, ahead, at: ((ahead - back) * (0.5 * at.stride) + at.corner, (back + ahead) * at.stride)
+    ),
+    # SSD's: an offset from the cell's centre in tenths of the anchor, and a multiple of the anchor.
+    "priors": BoxCode(
+        lambda place, size, at: (place * (0.1 * at.anchor) + (at.corner + 0.5 * at.stride), size * at.anchor),
+        needs_anchors=True,
+    ),
+    # Decoded by the graph: a centre and a size, or two corners, in pixels or as shares of the canvas.
     "pixels": BoxCode(lambda centre, size, at: (centre, size)),
+    "shares": BoxCode(lambda centre, size, at: (centre * at.canvas, size * at.canvas)),
+    "corners": BoxCode(lambda low, high, at: ((low + high) * 0.5, high - low)),
+    "corner_shares": BoxCode(
+        lambda low, high, at: ((low + high) * (0.5 * at.canvas), (high - low) * at.canvas)
+    ),
 }
 
 POINT_CODES: dict[str, Callable[[Any, Prior], Any]] = {
     "anchors": lambda value, at: value * at.anchor + at.corner,
+    "priors": lambda value, at: value * (0.1 * at.anchor) + (at.corner + 0.5 * at.stride),
+    "cells": lambda value, at: value * at.stride + at.corner,
+    "centred_cells": lambda value, at: value * at.stride + (at.corner + 0.5 * at.stride),
+    "double_cells": lambda value, at: value * (2 * at.stride) + at.corner,
+    "shifted_double_cells": lambda value, at: value * (2 * at.stride) + (at.corner - 0.5 * at.stride),
     "pixels": lambda value, at: value,
+    "shares": lambda value, at: value * at.canvas,
 }
 
 

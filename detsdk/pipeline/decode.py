@@ -57,14 +57,23 @@ def decode(
         anchor, cell = np.divmod(np.flatnonzero(~(best < least)), best.shape[1])
         place = np.full((len(cell), 5), stride, np.float32)
         place[:, 1], place[:, 0] = np.divmod(cell if held is None else held[cell], grid_of(canvas, stride)[0])
-        if head.anchors:
+        if head.anchors and head.layout != "final":
             place[:, 3:] = np.asarray(head.anchors[level], np.float32)[anchor]
         values.append([view[anchor, cell] for view in views])
         geometry.append(place)
     tensors = [np.concatenate(levels, dtype=np.float32) for levels in zip(*values, strict=True)]
     place = np.concatenate(geometry)
     stored = {role: tensors[part.output][:, part.start : part.end] for role, part in head.parts.items()}
-    return _located(stored, head, Prior(place[:, :2] * place[:, 2:3], place[:, 2:3], place[:, 3:]))
+    return _located(
+        stored,
+        head,
+        Prior(
+            place[:, :2] * place[:, 2:3],
+            place[:, 2:3],
+            place[:, 3:],
+            np.full((len(place), 2), canvas, np.float32),
+        ),
+    )
 
 
 def _levels(
@@ -96,4 +105,6 @@ def _located(stored: dict, head: Head, prior: Prior) -> Candidates:  # type: ign
         point_scores = last["points"](values[..., 2]) if values.shape[2] == 3 else None
     objectness = first["objectness"](stored["objectness"]) if "objectness" in stored else None
     classes = first["classes"](stored["classes"])
+    if head.listed_classes:
+        classes = classes * (np.rint(stored["class_id"]) == np.arange(head.listed_classes))
     return Candidates(centre, size, prior.stride[:, 0], objectness, classes, points, point_scores)

@@ -88,4 +88,7 @@ def select(found: Candidates, spec: ModelSpec, letterbox: Letterbox, selection: 
     corners = letterbox.to_source(boxes[kept].reshape(-1, 2, 2))
     corners = np.minimum(np.maximum(corners, 0), np.array(letterbox.source, np.float32))
     landmarks = None if found.points is None else letterbox.to_source(found.points[row[kept]])
-    return Detections(corners.reshape(-1, 4), confidence[kept], class_id[kept], landmarks, spec.names)
+    point_scores = None if found.point_scores is None else found.point_scores[row[kept]]
+    return Detections(
+        corners.reshape(-1, 4), confidence[kept], class_id[kept], landmarks, spec.names, point_scores
+    )

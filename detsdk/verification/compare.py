@@ -39,10 +39,10 @@ def compare(
         )
     tolerance = TOLERANCES[precision]
     agreement = Agreement(str(other.runtime), reference.path.name, precision, generated_images=not images)
-    first, second = ((len(item.spec.names), item.spec.landmarks) for item in (reference, other))
-    if first != second:
+    counts, other_counts = ((len(item.spec.names), item.spec.landmarks) for item in (reference, other))
+    if counts != other_counts:
         agreement.failures.append(
-            f"The models' numbers of classes and landmarks differ: {first} and {second}."
+            f"The models' numbers of classes and landmarks differ: {counts} and {other_counts}."
         )
         return agreement
 
@@ -55,7 +55,11 @@ def compare(
         )
         expected, scores = head_table(reference.forward(tensor), reference.spec, letterbox.canvas)
         found, _ = head_table(other.forward(other_tensor), other.spec, other_letterbox.canvas)
-        if [level.shape for level in expected] == [level.shape for level in found] and agreement.passed:
+        if (
+            expected
+            and [level.shape for level in expected] == [level.shape for level in found]
+            and agreement.passed
+        ):
             tables = expected, found
             compare_heads(*tables, reference.spec, replace(tolerance, size=np.inf), agreement)
             averages.append([[level.mean(axis=1, keepdims=True) for level in table] for table in tables])
@@ -63,8 +67,11 @@ def compare(
 
     if averages and agreement.passed:
         # Sizes are judged over all images: at 8 bits, an anchor that sees nothing in one can drift far there.
-        over_images = np.mean(averages, axis=0)
-        compare_heads(over_images[0], over_images[1], reference.spec, tolerance, agreement)
+        first, second = (
+            [np.mean(level, axis=0) for level in zip(*model, strict=True)]
+            for model in zip(*averages, strict=True)
+        )
+        compare_heads(first, second, reference.spec, tolerance, agreement)
     if not agreement.detections:
         agreement.failures.append("Neither model reacts to the images, which proves nothing. Give real ones.")
     elif agreement.matched < tolerance.matched * agreement.detections:

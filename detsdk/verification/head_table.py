@@ -36,6 +36,8 @@ def head_table(outputs: Sequence[Array], spec: ModelSpec, canvas: Size) -> tuple
     With it comes each prediction's best confidence.
     """
     found = decode(outputs, spec, canvas, EVERY_PREDICTION)
+    if spec.layout == "final":  # it has chosen among its predictions, so only detections can be compared
+        return [], np.append(found.confidence(spec).max(axis=1), np.float32(0))
     stride = found.stride[:, None]
     objectness, classes, point_scores = (
         [] if scores is None else [logit(np.clip(scores, _LEAST, _MOST))]

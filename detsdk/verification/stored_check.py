@@ -4,6 +4,7 @@ It names a generated picture, and holds the export's values for the surest row o
 anchor's average over all its cells. Rounding moves single values far at 8 bits, but hardly moves an average.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,8 @@ def run_check(model: Runner) -> Agreement:
     tables, _ = _tables(model, canvas, check["seed"])
     # Format 1 held the source's values, in float32, and no averages.
     made_at, runs_at = check.get("precision", "fp32"), precision_of(model)
-    shape = (len(tables), len(tables[0]), tables[0].shape[2])
-    rows, values = _array(model, "rows", shape[:2], int), _array(model, "values", shape, np.float32)
+    shapes = [(len(table), table.shape[2]) for table in tables]
+    rows = _per_stride(model, "rows", [shape[:1] for shape in shapes], int)
     if made_at not in TOLERANCES or any(
         not 0 <= min(r) <= max(r) < t[..., 0].size for r, t in zip(rows, tables, strict=True)
     ):
@@ -65,15 +66,15 @@ def run_check(model: Runner) -> Agreement:
     precision = loosest(made_at, runs_at)
     tolerance = TOLERANCES[precision]
     agreement = Agreement(str(model.runtime), f"the check stored from {check['source']}", precision, 1)
-    found = [table.reshape(-1, shape[2])[chosen] for table, chosen in zip(tables, rows, strict=True)]
-    compare_heads(values[:, None], np.array(found)[:, None], model.spec, tolerance.for_rows(), agreement)
+    values = [level[None] for level in _per_stride(model, "values", shapes, np.float32)]
+    found = [
+        table.reshape(1, -1, table.shape[2])[:, chosen] for table, chosen in zip(tables, rows, strict=True)
+    ]
+    compare_heads(values, found, model.spec, tolerance.for_rows(), agreement)
     if "averages" in check:
-        expected, found = (
-            _array(model, "averages", shape, np.float32),
-            [t.mean(axis=1, dtype=float) for t in tables],
-        )
-        limits = tolerance.for_averages(own=made_at == runs_at)
-        compare_heads(expected[:, :, None], np.array(found)[:, :, None], model.spec, limits, agreement)
+        averages = [level[:, None] for level in _per_stride(model, "averages", shapes, np.float32)]
+        found = [table.mean(axis=1, dtype=float, keepdims=True) for table in tables]
+        compare_heads(averages, found, model.spec, tolerance.for_averages(own=made_at == runs_at), agreement)
     return agreement
 
 
@@ -92,9 +93,10 @@ def _rounded(values: Floats) -> list[Any]:
     return values.astype(float).round(_DECIMALS).tolist()
 
 
-def _array(model: Runner, name: str, shape: tuple[int, ...], dtype: type) -> Any:
+def _per_stride(model: Runner, name: str, shapes: Sequence[tuple[int, ...]], dtype: type) -> list[Any]:
     try:
-        return np.array((model.spec.check or {}).get(name), dtype).reshape(shape)
+        levels = zip((model.spec.check or {}).get(name, ()), shapes, strict=True)
+        return [np.array(level, dtype).reshape(shape) for level, shape in levels]
     except (TypeError, ValueError, OverflowError) as error:
         raise _damaged(model) from error
 

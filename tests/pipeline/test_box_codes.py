@@ -68,6 +68,38 @@ CASES = {
         ),
         [24, 40, 112, 112, 24, 40],
     ),
+    "corner distances": (
+        head("corner_distances", "cells", box=(4, "exp"), points=(4, "none"), classes=(3, "sigmoid")),
+        [16, 32, 32 * E, 32 * E, 24, 40],
+    ),
+    "priors": (
+        head(
+            "priors",
+            "priors",
+            (4, 4, 4),
+            ANCHORS,
+            box=(4, "none", "exp_fifth"),
+            classes=(4, "softmax_after_background"),
+            points=(4, "none"),
+        ),
+        [24.5, 40.65, 10 * E**0.2, 13 * E**0.2, 24.5, 40.65],
+    ),
+    "centred points": (
+        head("grid", "centred_cells", box=(4, "sigmoid"), points=(4, "none"), **SCORES),
+        [(1 + S) * 16, (2 + S) * 16, 16 * S, 16 * S, 32, 48],
+    ),
+    "doubled points": (
+        head("corners", "double_cells", box=(4, "tanh", "exp"), points=(4, "none"), **SCORES),
+        [(T + E) / 2, (T + E) / 2, E - T, E - T, 32, 48],
+    ),
+    "shifted points": (
+        head("shares", "shifted_double_cells", box=(4, "sigmoid"), points=(4, "none"), **SCORES),
+        [96 * S, 64 * S, 96 * S, 64 * S, 24, 40],
+    ),
+    "shares": (
+        head("corner_shares", "shares", box=(4, "tanh", "exp"), points=(4, "none"), **SCORES),
+        [48 * (T + E), 32 * (T + E), 96 * (E - T), 64 * (E - T), 48, 32],
+    ),
     "pixels": (
         head("pixels", "pixels", box=(4, "exp"), points=(4, "none"), **SCORES),
         [E, E, E, E, 0.5, 0.5],
@@ -114,7 +146,7 @@ def test_the_graph_equals_numpy(name, layout, size):
     for plane, output in zip(outputs, spec.outputs, strict=True):
         graph.op("Add", plane, nothing, output=output)
     model = ir.from_proto(graph.model({"images": (1, 3, 1, 1)}, dict.fromkeys(spec.outputs)))
-    add_layout(model, spec, layout, size)
+    add_layout(model, spec, layout, CANVAS if "shares" in spec.box_code else size)
     decoded = replace(spec, **facts_of(in_layout(spec, layout), Head))
     tables = backend_for(model).run(np.zeros((1, 3, 1, 1), np.float32), decoded.outputs)
     found, expected = (

@@ -15,6 +15,7 @@ _ACTIVATIONS = {
     "none": "{}",
     "sigmoid": "{p}_sigmoid({})",
     "logit": "{p}_logit({})",
+    "exp_fifth": "expf(fminf({} / 5.0f, 40.0f))",
     "tanh": "tanhf({})",
     "exp": "expf(fminf({}, 40.0f))",
 }
@@ -67,12 +68,13 @@ def _formulas(spec: ModelSpec, prefix: str) -> dict[str, str]:
         grouped = {
             "bins": f"{prefix}_bins({place} + ({index}) * {part.count // 4}, {part.count // 4})",
             "softmax": f"{prefix}_softmax({place}, {part.count}, {index})",
+            "softmax_after_background": f"{prefix}_softmax({place}, {part.count}, 1 + {index})",
         }
         return _symbol(
             grouped.get(activation) or _ACTIVATIONS[activation].format(stored(part, index), p=prefix)
         )
 
-    prior, parts = Prior(*map(_symbol, ("corner", "stride", "anchor"))), spec.parts
+    prior, parts = Prior(*map(_symbol, ("corner", "stride", "anchor", "canvas"))), spec.parts
     centre, size = BOX_CODES[spec.box_code].locate(
         value(parts["box"], "axis"), value(parts["box"], "2 + axis", -1), prior
     )
@@ -93,7 +95,7 @@ def _formulas(spec: ModelSpec, prefix: str) -> dict[str, str]:
         "size": size.name,
         "point": point,
         "confidence": confidence,
-        "class_value": stored(parts["classes"], "id"),
+        "class_value": stored(parts["classes"], "1 + id" if parts["classes"].has_background else "id"),
         "screen": stored(screen, "0" if "objectness" in parts else f"{prefix}_best_class(cell)"),
         "least": {"none": least, "sigmoid": f"{prefix}_logit({least})"}.get(
             screen.activations[0], "-INFINITY"

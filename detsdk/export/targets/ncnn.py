@@ -77,7 +77,7 @@ def _name_ends(param: Param, spec: ModelSpec) -> None:
             shape = {
                 0: "-1",
                 1: str(spec.widths[index % len(spec.widths)]),
-                2: str(len(spec.anchors[0]) if spec.anchors else 1),
+                2: str(len(spec.anchors_at(index // len(spec.widths)))),
             }
             tails += [
                 Layer("Reshape", flat, [planes], [flat], shape),

@@ -8,7 +8,7 @@ from detsdk.arrays import Floats, Size
 from detsdk.errors import UnsupportedModelError
 from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.families.family import Match
-from detsdk.families.geometry import are_near, cell_centres
+from detsdk.families.geometry import are_near, cell_centres, in_pixels
 from detsdk.families.probe import Probe, are_probabilities
 from detsdk.families.shapes import tilings
 from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe
@@ -24,22 +24,28 @@ def decoded_rows(probe: Probe, arguments: Arguments) -> Match | None:
             or not are_probabilities(table[:, OBJECTNESS])
         ):
             continue
+        boxes, code = in_pixels(table[:, :OBJECTNESS], probe.canvas)
         # With one prediction a cell, the model may as well be YOLOX, which takes other pixel values.
         for per_cell, strides in tilings(len(table), probe.canvas):
-            if (per_cell > 1 or arguments.anchors) and _follows_grid(table, per_cell, strides, probe.canvas):
+            if (per_cell > 1 or arguments.anchors) and _follows_grid(
+                boxes, code, per_cell, strides, probe.canvas
+            ):
                 landmarks = _leading_points(table[:, AFTER_OBJECTNESS:])
                 facts = describe(table.shape[1] - AFTER_OBJECTNESS - 2 * landmarks, landmarks, "decoded")
+                facts["box_code"] = code
                 source = "applied inside the graph" if per_cell > 1 else ARGUMENT
                 return Match(Head(outputs=(name,), strides=strides, **facts), {"anchors": source})
     return None
 
 
-def _follows_grid(table: Floats, per_cell: int, strides: Sequence[int], canvas: Size) -> bool:
+def _follows_grid(table: Floats, code: str, per_cell: int, strides: Sequence[int], canvas: Size) -> bool:
     sized = (table[:, SIZE] != 0).all(axis=1)
     if not sized.any() or table[:, SIZE].min() < 0:
         return False
     either_order = (cell_centres(per_cell, order, canvas) for order in (strides, strides[::-1]))
-    return any(are_near(table[sized, :2], centres[sized], stride[sized]) for centres, stride in either_order)
+    return any(
+        are_near(table[sized, :2], centres[sized], stride[sized], code) for centres, stride in either_order
+    )
 
 
 def _leading_points(columns: Floats) -> int:

@@ -78,7 +78,8 @@ def _arrangement(probe: Probe, arguments: Arguments) -> Arrangement | str | None
 
 def _views(outputs: Outputs, probe: Probe, heads: Arrangement, per_cell: int) -> list[Floats]:
     facts = describe(heads.channels // per_cell - AFTER_OBJECTNESS, 0, heads.layout)
-    head = Head(outputs=heads.outputs, strides=heads.strides, **facts)
+    unknown = (((1, 1),) * per_cell,) * len(heads.strides)
+    head = Head(outputs=heads.outputs, strides=heads.strides, anchors=unknown, **facts)
     return [view for (view,) in level_views([outputs[name] for name in heads.outputs], head, probe.canvas)]
 
 

@@ -89,7 +89,7 @@ def _build(network: Module, trained_size: int | None) -> tuple[messages.ModelPro
     spec = ModelSpec(
         **facts_of(facts, Head),
         family=yolov5.FAMILY.name,
-        names=_class_names(network.setting("names"), facts.parts["classes"].count),
+        names=_class_names(network.setting("names"), facts.class_count),
         channels=1 if features[0].channels == 1 else 3,
         long_side=trained_size or DEFAULT_LONG_SIDE,
         sources=sources if trained_size else sources | {"long_side": "default"},
