@@ -82,20 +82,19 @@ class VideoWriter:
 
     def close(self) -> None:
         """Finish the video. Nothing is written if it has no frame."""
-        self._end(whole=True)
+        self._end(None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, failure: BaseException | None, *__: object) -> None:
-        # The copy of a damaged video has all that there is.
-        self._end(whole=failure is None or isinstance(failure, DamagedVideoError))
+        self._end(failure)
 
-    def _keep(self, finished: Path, whole: bool) -> None:
-        """Give the playable file `finished` its place."""
+    def _keep(self, finished: Path, failure: BaseException | None) -> None:
+        """Give the playable file `finished` its place. `failure` is what ended it early."""
         if self._footage.endless:
             self.path = unused_path(self.path)
-        elif not whole and os.path.lexists(self.path):
+        elif failure and os.path.lexists(self.path):
             self.path = unused_path(interrupted_path(self.path))
         with replacing(self.path) as scratch:
             finished.replace(scratch)
@@ -120,7 +119,7 @@ class VideoWriter:
                 raise failure
             self._pending.popleft()
 
-    def _end(self, *, whole: bool) -> None:
+    def _end(self, failure: BaseException | None) -> None:
         if self._closed:
             return
         self._closed, asked = True, self.path
@@ -128,8 +127,8 @@ class VideoWriter:
             if self._encoder is None or self._failed:
                 return
             self._wait(0)
-            self._encoder.finish(whole=whole)
-            self._keep(self._file, whole)
+            self._encoder.finish(whole=failure is None or isinstance(failure, DamagedVideoError))
+            self._keep(self._file, failure)
         if self.path != asked:
             log.warning("%s is left as it was, and the new video is %s.", asked, self.path)
 

@@ -13,7 +13,7 @@ from detsdk.detections import Detections
 from detsdk.errors import ImageError, OutputError
 from detsdk.media.image import open_image, save_image
 from detsdk.media.page import Page
-from detsdk.media.video_source import VideoSource
+from detsdk.media.video_source import DamagedVideoError, VideoSource
 from detsdk.media.video_writer import VideoWriter, interrupted_path, unused_path
 from detsdk.outputs import OutputFolder
 from detsdk.tasks.batch import Result
@@ -55,10 +55,7 @@ class Copies:
         """What was found when the copy was made, or None unless it is there, whole and made as it would be now."""
         with suppress(ImageError, OutputError):  # which will be reported when the copy is made
             path = self._video_path(source) if is_moving(source) else self._picture_path(source)
-            recipes = {f"{self._recipe} {finding}": finding for finding in _FINDINGS}
-            return next(
-                (recipes[each] for each in recipes if self._folder.is_current(path, source, each)), None
-            )
+            return _recorded_finding(self._folder, path, source, self._recipe)
         return None
 
     def report(self, source: Path | str, finding: str) -> None:
@@ -99,7 +96,7 @@ class Copies:
             if writer.is_kept:
                 self._summary.saved += 1
                 self.report(video.name, _finding(writer.best))
-            if writer.is_whole:
+            if writer.is_kept and writer.is_whole:
                 self._remove_outdated(source, path)
 
     def _video_path(self, source: Path) -> Path:
@@ -157,19 +154,24 @@ class _LedgeredVideo(VideoWriter):
         self.best = 0.0
         self.is_kept = self.is_whole = False
 
-    def _keep(self, finished: Path, whole: bool) -> None:
+    def _keep(self, finished: Path, failure: BaseException | None) -> None:
+        is_damaged = isinstance(failure, DamagedVideoError)
         if self._footage.endless:
             self.path = unused_path(self.path)
-        elif (
-            not whole
-            and self.path.exists()
-            and not self._folder.is_current(self.path, self._source, _UNFINISHED)
-        ):
+        elif failure and self._would_replace_better(is_damaged):
             self.path = interrupted_path(self.path)
-        recipe = f"{self._recipe} {_finding(self.best)}" if whole else _UNFINISHED
+        else:
+            self.is_whole = failure is None or is_damaged
+        recipe = _UNFINISHED if failure else f"{self._recipe} {_finding(self.best)}"
         with self._folder.writing(self.path, self._source, recipe) as scratch:
             finished.replace(scratch)
-        self.is_kept, self.is_whole = True, whole and not self._footage.endless
+        self.is_kept = True
+
+    def _would_replace_better(self, is_damaged: bool) -> bool:
+        """A damaged source's copy has all that there is, so it gives way only to a whole one made alike."""
+        if is_damaged:
+            return _recorded_finding(self._folder, self.path, self._source, self._recipe) is not None
+        return self.path.exists() and not self._folder.is_current(self.path, self._source, _UNFINISHED)
 
 
 class Crops:
@@ -204,6 +206,10 @@ def stand_in(video: VideoSource, sources: Sources) -> Path:
     taken = {path.name.partition(".")[0] for folder in sources.outputs for path in folder.glob(f"{name}*")}
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return sources.root / next(each for each in names if not (video.footage.endless and each in taken))
+
+
+def _recorded_finding(folder: OutputFolder, path: Path, source: Path, recipe: str) -> str | None:
+    return next((each for each in _FINDINGS if folder.is_current(path, source, f"{recipe} {each}")), None)
 
 
 def _best(found: Detections | None) -> float:

@@ -89,6 +89,21 @@ def test_a_damaged_video_is_saved_and_sets_the_status(album):
     assert 0 < len(records(done.stdout)) == len(decoded(album / "out/clip.avi.mp4")) < 4
 
 
+def test_a_copy_of_a_damaged_video_is_made_again_and_never_replaces_a_whole_one(album):
+    path, command = (
+        album / "in/trip/clip.avi",
+        ("in/trip", "--save", "out", "--output", "r.jsonl", "--resume"),
+    )
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) * 3 // 4])
+    detect(*command, status=1)
+    path.write_bytes(whole)
+    detect(*command)
+    path.write_bytes(whole[: len(whole) * 3 // 4])
+    detect(*command[:3], status=1)
+    assert len(decoded(album / "out/clip.avi.mp4")) == 4 == len(records((album / "r.jsonl").read_text()))
+
+
 def test_a_resumed_job_redoes_only_what_is_missing_and_still_names_pictures_without_faces(album):
     save_image("in/wall.png", np.full((99, 99, 3), 114, np.uint8))
     command = ("in", "--save", "out", "--blur", "--output", "r.jsonl", "--resume")

@@ -161,6 +161,21 @@ def test_a_file_on_a_server_ends_normally_only_if_it_is_whole(tmp_path, astronau
     assert (len(frames) == 30 and error is None) if share == 1 else "truncated" in str(error)
 
 
+def test_a_live_stream_keeps_its_own_times_across_a_drop(tmp_path, astronaut):
+    data = make_video(tmp_path / "v.ts", moving_pictures(astronaut)).read_bytes()
+
+    def respond(request, number, stopped):
+        request.send_response(200 if number < 2 else 503)
+        request.end_headers()
+        request.wfile.write(data)
+
+    with serving(respond) as address:
+        frames, error = read(address, live=False, reconnect=0.4)
+    steps = np.diff([seconds for _, seconds, _ in frames])
+    assert "reconnected" in str(error) and steps.min() > 0
+    assert np.delete(steps, 29) == pytest.approx([0.1] * 58)
+
+
 def test_an_address_that_is_refused_does_not_show_its_password():
     with serving(lambda request, *_: request.send_error(401)) as address:
         error = read(address)[1]
