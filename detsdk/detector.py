@@ -54,6 +54,7 @@ class Detector(Runner):
         anchors: AnchorsLike | None = None,
         landmarks: int | None = None,
         names: Names | None = None,
+        images: PathLike | None = None,
         precision: str | None = None,
         calibration: PathLike | None = None,
     ) -> Self:
@@ -69,12 +70,13 @@ class Detector(Runner):
                 or the name of a stock set, such as "coco" or "face".
             landmarks: How many each object has, if the file cannot tell.
             names: The class names, or a text, YAML or JSON file of them.
+            images: A folder of typical photographs, unlabelled, as evidence for what the file does not say.
             precision: The arithmetic to ask of the runtime, such as "bf16" on ncnn. By default the file's.
             calibration: A folder of typical images, for emulating a chip at "int8" or "int16".
         """
         if not isinstance(path, str | os.PathLike):
             raise OptionError(f"The model must be a path, not {type(path).__name__}.")
-        arguments = parse_arguments(size, anchors, landmarks, names)
+        arguments = parse_arguments(size, anchors, landmarks, names, images)
         file = read_model(locate_model(Path(path).absolute()))
         if precision is None:
             precision = "bf16" if file.spec and file.spec.precision == "bf16" else "fp32"

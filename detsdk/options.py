@@ -26,6 +26,7 @@ class LoadOptions(TypedDict, total=False):
     anchors: AnchorsLike | None
     landmarks: int | None
     names: Names | None
+    images: PathLike | None
     precision: str | None
     calibration: PathLike | None
 

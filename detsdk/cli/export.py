@@ -10,10 +10,6 @@ from detsdk.cli import options
 from detsdk.cli.terminal import say, say_json
 from detsdk.export.targets import TARGETS
 
-_images = click.option(
-    "--images", type=options.PATH, metavar="DIR", help="Compare on these images instead of generated ones."
-)
-
 
 @click.command()
 @click.argument("model")
@@ -23,7 +19,6 @@ _images = click.option(
 @click.option("--layout", metavar="planes|rows|decoded", help="Default: the target's fastest.")
 @click.option("--precision", metavar="fp32|fp16|bf16|int8|int16", help="Default: fp32, or int8 for nnie.")
 @options.calibration
-@_images
 @options.facts
 @options.as_json
 def export(model: str, to: str, out: Path, as_json: bool, **settings: Any) -> None:
@@ -55,12 +50,11 @@ def export(model: str, to: str, out: Path, as_json: bool, **settings: Any) -> No
 @click.command()
 @click.argument("model")
 @click.argument("other", required=False)
-@_images
 @options.loading
 @options.as_json
-def verify(model: str, other: str | None, images: Path | None, as_json: bool, **loading: Any) -> None:
+def verify(model: str, other: str | None, as_json: bool, **loading: Any) -> None:
     """Repeat the check stored in MODEL, or compare OTHER with it. The exit status is 1 on a mismatch."""
-    agreement = detsdk.verify(model, other, images=images, **options.take(loading, options.LOADING))
+    agreement = detsdk.verify(model, other, **options.take(loading, options.LOADING))
     say_json(agreement.to_dict()) if as_json else say(str(agreement))
     if not agreement.passed:
         raise click.ClickException("Verification failed.")

@@ -71,7 +71,7 @@ device = click.option(
 tile = click.option("--tile", type=int, metavar="PIXELS", help="Also detect on tiles of this side.")
 workers = click.option("--workers", type=int, default=1, help="Processes to spread images over.")
 
-FACTS = ("anchors", "landmarks", "names")
+FACTS = ("anchors", "landmarks", "names", "images")
 facts = together(
     click.option(
         "--anchors", callback=_parse_anchors, help='In pixels, finest stride first: "10,13 16,30 ...".'
@@ -82,6 +82,12 @@ facts = together(
         callback=_parse_names,
         metavar="FILE|A,B",
         help='Class names. For one that looks like a path, write "a/b,".',
+    ),
+    click.option(
+        "--images",
+        type=PATH,
+        metavar="DIR",
+        help="Typical photographs: evidence for what the file does not say, and what models are compared on.",
     ),
 )
 

@@ -80,7 +80,7 @@ def export_model(
         layout: "planes", "rows" or "decoded". By default the target's fastest.
         precision: Such as "fp16" or "int8". By default the target's first.
         calibration: A folder of 20 to 50 typical images, for quantising.
-        images: A folder of pictures to verify on. By default, generated ones.
+        images: A folder of pictures to verify on, and as evidence about the source. By default, generated ones.
         anchors: As `Detector.from_file` takes them for the source, as are `landmarks` and `names`.
     """
     target = target_named(to)
@@ -91,11 +91,11 @@ def export_model(
 
     layout = _chosen("layout", layout, target.layouts, to)
     precision = _chosen("precision", precision, target.precisions, to)
-    arguments = parse_arguments(size, anchors, landmarks, names or catalogue.names_for(model))
+    arguments = parse_arguments(size, anchors, landmarks, names or catalogue.names_for(model), images)
     if calibration is not None and precision not in target.calibrated:
         raise OptionError(f"Calibration images have no use for {to} at {precision}. Leave them out.")
     samples = () if calibration is None else tuple(list_images(calibration))
-    photos = [] if images is None else list_images(images)
+    photos = list(arguments.images)
     quantised = precision in target.calibrated and target.quantise is not None
     if quantised and not samples:
         raise OptionError(

@@ -1,6 +1,7 @@
 """What the caller said about a model, which outranks all other evidence."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from detsdk.arrays import Size
 from detsdk.errors import OptionError
@@ -16,6 +17,8 @@ class Arguments:
     """Every anchor, finest stride first. Only the model can tell how they divide among its strides."""
     landmarks: int | None = None
     names: tuple[str, ...] | None = None
+    images: tuple[Path, ...] = ()
+    """Typical photographs, which `Probe.photographs` reads."""
 
     def anchors_for(self, levels: int, per_cell: int | None = None) -> Anchors:
         assert self.anchors is not None

@@ -5,7 +5,7 @@ import numpy as np
 from detsdk.arrays import Size
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Cut, Family, Match
-from detsdk.families.probe import UNLIKELY_CANVAS, Probe, are_probabilities
+from detsdk.families.probe import Probe, are_probabilities
 from detsdk.pipeline.layouts import fits
 from detsdk.spec import Head, ModelSpec, Part, Preprocess, Role, head_names, pack
 
@@ -34,8 +34,7 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
     if others or len(shape) != 3 or shape[0] <= _FIRST_CLASS:
         return None
     parts = pack(objectness=(1, "none"), box=_BOX, classes=(shape[0] - _FIRST_CLASS, "none"))
-    takes_any_size = probe.canvas == UNLIKELY_CANVAS
-    head = _head((name,), parts, (_TRAINED_SIDE, _TRAINED_SIDE) if takes_any_size else probe.canvas)
+    head = _head((name,), parts, (_TRAINED_SIDE, _TRAINED_SIDE) if probe.takes_any_size else probe.canvas)
     if not fits(head, [shape], probe.canvas):
         return None
     objectness, box, classes = np.split(probe.first[name], [1, _FIRST_CLASS])

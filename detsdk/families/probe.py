@@ -1,11 +1,14 @@
 """Runs a model on generated pictures, to see what its outputs are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from detsdk.arrays import Array, Floats, Size
 from detsdk.pipeline.generated import generated_scene
+from detsdk.pipeline.letterbox import Letterbox
+from detsdk.spec import Preprocess
 
 Outputs: TypeAlias = dict[str, Floats]
 """By name, without their batch axis."""
@@ -19,21 +22,53 @@ _FEWEST_PICTURES, _MOST_PICTURES = 3, 24
 _HALF_ROUNDING = 1e-3  # of a float16 probability
 
 
-class Probe:
-    """A model at one canvas, fed as one family is. Pictures are run only when asked for, so ask `shapes` first."""
+@dataclass(frozen=True)
+class Subject:
+    """The model that is being probed, however it is fed."""
 
-    def __init__(
-        self,
-        run: Callable[[Array], Outputs],
-        canvas: Size,
-        stated: Callable[[str], Any],
-        like: "Probe | None" = None,
-    ) -> None:
-        """`stated` gives an entry of the file's metadata, or None. `like` is the same model, fed in another way."""
-        self.run, self.canvas, self.stated = run, canvas, stated
-        self.shapes: dict[str, tuple[int, ...]] = (
-            like.shapes if like else {name: item.shape for name, item in self.first.items()}
-        )
+    fed: Callable[[Preprocess, Size], Callable[[Array], Outputs]]
+    """Gives a function that runs it on a BGR picture of that size."""
+    stated: Callable[[str], Any]
+    """Gives an entry of the file's metadata, or None."""
+    has_fixed_size: bool
+    photographs: Sequence[Array] = ()
+
+
+class Probe:
+    """A model at one canvas, fed in one way. Pictures are run only when asked for, so ask `shapes` first."""
+
+    def __init__(self, subject: Subject, feed: Preprocess, canvas: Size) -> None:
+        self._subject, self.feed, self.canvas = subject, feed, canvas
+        self.run, self.stated = subject.fed(feed, canvas), subject.stated
+        self.photographs = subject.photographs
+        """Those of `images=`, as BGR arrays of their own sizes. Each is read whenever it is taken."""
+        self.takes_any_size = canvas == UNLIKELY_CANVAS and not subject.has_fixed_size
+        self._relatives = {(feed, canvas): self}
+
+    def at(self, canvas: Size) -> "Probe | None":
+        """The same model on another canvas. None if it takes only this one."""
+        return self._relative(self.feed, canvas) if self.takes_any_size or canvas == self.canvas else None
+
+    def fed(self, feed: Preprocess) -> "Probe":
+        """The same model, fed in another way."""
+        other = self._relative(feed, self.canvas)
+        other.shapes = self.shapes
+        return other
+
+    def on_canvas(self, photograph: Array) -> Array:
+        """The picture that `run` takes, placed as the model's family places it."""
+        fitted = Letterbox.fit(photograph.shape[1::-1], self.canvas, 1, self.feed.placement)
+        return fitted.apply(photograph, self.feed.fill)
+
+    def _relative(self, feed: Preprocess, canvas: Size) -> "Probe":
+        if (feed, canvas) not in self._relatives:
+            other = self._relatives[feed, canvas] = Probe(self._subject, feed, canvas)
+            other._relatives, other.takes_any_size = self._relatives, self.takes_any_size
+        return self._relatives[feed, canvas]
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: item.shape for name, item in self.first.items()}
 
     @cached_property
     def first(self) -> Outputs:

@@ -13,17 +13,21 @@ from detsdk.errors import OptionError
 from detsdk.families import NAMED_ANCHORS
 from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.formats.metadata import class_names, read_names
+from detsdk.media.image import list_images
 from detsdk.spec import MAX_CANVAS_SIDE, ModelSpec
 
 
-def parse_arguments(size: Any, anchors: Any, landmarks: Any, names: Any) -> Arguments:
+def parse_arguments(size: Any, anchors: Any, landmarks: Any, names: Any, images: Any = None) -> Arguments:
     if landmarks is not None and not (isinstance(landmarks, Integral) and int(landmarks) >= 0):
         raise OptionError(f"landmarks must be a count, such as 0 or 5, not {landmarks!r}.")
+    if images is not None and not isinstance(images, str | os.PathLike):
+        raise OptionError(f"images must be the path of a folder of pictures, not {type(images).__name__}.")
     return Arguments(
         parse_size(size),
         None if anchors is None else _anchors(anchors),
         None if landmarks is None else int(landmarks),
         None if names is None else _names(names),
+        () if images is None else tuple(list_images(images)),
     )
 
 

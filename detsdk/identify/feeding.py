@@ -1,16 +1,19 @@
 """Feeds a backend as a family or a spec says, in the tensor that the backend takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
 from detsdk.backends.base import Backend
 from detsdk.errors import UnsupportedModelError
-from detsdk.families.probe import Outputs, Probe
+from detsdk.families.probe import Outputs, Probe, Subject
 from detsdk.formats.metadata import stated
+from detsdk.media.image import load_image
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.tensor import TensorWriter
 from detsdk.spec import MAX_CANVAS_SIDE, Preprocess
@@ -47,17 +50,40 @@ def tensor_writer(backend: Backend, feed: Preprocess) -> TensorWriter:
 
 
 def probe_of(
-    backend: Backend, feed: Preprocess, canvas: Size, names: Sequence[str], like: Probe | None = None
+    backend: Backend, feed: Preprocess, canvas: Size, names: Sequence[str], images: Sequence[Path] = ()
 ) -> Probe:
-    writer, batch = tensor_writer(backend, feed), backend.input.shape[0] or 1
+    """Runs one picture, so a canvas that the model cannot take raises InferenceError."""
+    batch = backend.input.shape[0] or 1
 
-    def run(picture: Array) -> Outputs:
-        outputs = backend.run(
-            writer.write(picture, Letterbox(canvas, canvas, canvas)).repeat(batch, axis=0), names
-        )
-        return {name: _first_image(output, batch) for name, output in zip(names, outputs, strict=True)}
+    def fed(feed: Preprocess, canvas: Size) -> Callable[[Array], Outputs]:
+        writer, whole = tensor_writer(backend, feed), Letterbox(canvas, canvas, canvas)
 
-    return Probe(run, canvas, partial(stated, backend.metadata), like)
+        def run(picture: Array) -> Outputs:
+            outputs = backend.run(writer.write(picture, whole).repeat(batch, axis=0), names)
+            return {name: _first_image(output, batch) for name, output in zip(names, outputs, strict=True)}
+
+        return run
+
+    is_fixed = backend.input.fixed_size is not None
+    probe = Probe(
+        Subject(fed, partial(stated, backend.metadata), is_fixed, _Photographs(images)), feed, canvas
+    )
+    probe.shapes  # noqa: B018
+    return probe
+
+
+class _Photographs(Sequence[Array]):
+    """Read one at a time, because a folder may hold thousands and a probe needs a few."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._paths[index]
+        return _Photographs(chosen) if isinstance(index, slice) else load_image(chosen)
 
 
 def _first_image(output: Array, batch: int) -> Floats:

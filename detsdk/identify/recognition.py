@@ -104,7 +104,9 @@ def _first_recognised(backend: Backend, arguments: Arguments) -> tuple[Size, Fam
     failure = None
     for canvas in _canvases(backend, arguments):
         try:
-            probe = probe_of(backend, adapted(Preprocess(), backend), canvas, backend.output_names)
+            probe = probe_of(
+                backend, adapted(Preprocess(), backend), canvas, backend.output_names, arguments.images
+            )
         except InferenceError as error:
             failure = failure or error
             continue
@@ -127,12 +129,9 @@ def _first_recognised(backend: Backend, arguments: Arguments) -> tuple[Size, Fam
 def _only_match(backend: Backend, plain: Probe, arguments: Arguments) -> tuple[Family, Match] | str:
     """The one family that the evidence fits, or why there is none. `plain` is fed RGB / 255."""
     matches, reasons, errors = [], [], []
-    probes = {adapted(Preprocess(), backend): plain}
     for family in FAMILIES.values():
-        if (feed := adapted(family.preprocess, backend)) not in probes:
-            probes[feed] = probe_of(backend, feed, plain.canvas, backend.output_names, like=plain)
         try:
-            verdict = family.recognise(probes[feed], arguments)
+            verdict = family.recognise(plain.fed(adapted(family.preprocess, backend)), arguments)
         except DetsdkError as error:  # it takes the file for its own, but another family may know better
             errors.append(error)
             continue

@@ -9,7 +9,7 @@ from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.identify.arguments import insist_applied
 from detsdk.identify.feeding import insist_takes_images, probe_of
 from detsdk.pipeline.layouts import fits
-from detsdk.spec import DECODED_LAYOUTS, ModelSpec
+from detsdk.spec import DECODED_LAYOUTS, ModelSpec, Preprocess, facts_of
 
 
 def confirm(spec: ModelSpec, backend: Backend, arguments: Arguments = Arguments()) -> ModelSpec:  # noqa: B008
@@ -19,7 +19,8 @@ def confirm(spec: ModelSpec, backend: Backend, arguments: Arguments = Arguments(
         spec = replace(spec, size=size, sources={**spec.sources, "size": "graph"})
     if set(spec.outputs) <= set(backend.output_names) and spec.channels == backend.input.channels:
         # One small run: the shapes alone show whether the graph was edited after the spec was written.
-        probe = probe_of(backend, spec, spec.size or (3 * spec.alignment, 2 * spec.alignment), spec.outputs)
+        feed = Preprocess(**facts_of(spec, Preprocess))
+        probe = probe_of(backend, feed, spec.size or (3 * spec.alignment, 2 * spec.alignment), spec.outputs)
         for reading in format_1.readings(spec):
             if fits(reading, list(probe.shapes.values()), probe.canvas):
                 return _overridden(reading, arguments)

@@ -12,15 +12,13 @@ from detsdk.verification.agreement import Agreement
 from detsdk.verification.compare import compare
 from detsdk.verification.stored_check import run_check
 
-_SHARED_OPTIONS = ("threads", "size", "landmarks", "names")
+_SHARED_OPTIONS = ("threads", "size", "landmarks", "names", "images")
 
 
 @checked_options
 def verify(
     model: PathLike | Detector,
     other: PathLike | Detector | None = None,
-    *,
-    images: PathLike | None = None,
     **options: Unpack[LoadOptions],
 ) -> Agreement:
     """Repeat the check stored in a model, or compare two. The result's `passed` is the verdict.
@@ -28,10 +26,11 @@ def verify(
     Args:
         model: A path, a catalogue name or a detector. With `other`, it is the reference.
         other: The model to compare with it.
-        images: A folder of pictures to compare them on. By default, generated ones.
         **options: Those of `Detector.from_file`. With two models, `device`, `precision` and `calibration`
-            apply to `other` alone. So do `anchors`, unless `model` needs them.
+            apply to `other` alone. So do `anchors`, unless `model` needs them. Two models are compared on
+            the folder `images`, or else on generated pictures.
     """
+    images = options.get("images")
     with ExitStack() as opened:
 
         def loaded(source: PathLike | Detector, chosen: Any) -> Detector:
