@@ -8,13 +8,33 @@ from detsdk.families.family import Family, Match
 from detsdk.families.geometry import are_near, cell_centres, in_pixels
 from detsdk.families.probe import Probe, are_probabilities
 from detsdk.families.shapes import tilings
-from detsdk.spec import Head, pack
+from detsdk.spec import Head, head_names, pack
 
 _LEAST_PIXELS = 32  # keypoints cover the canvas, while mask weights and angles stay far below this
 
 
 def decoded_parts(classes: int, landmarks: int, per_point: int = 3) -> dict:  # type: ignore[type-arg]
     return pack(box=(4, "none"), classes=(classes, "none"), points=(landmarks * per_point, "none"))
+
+
+def planes(strides: tuple[int, ...], widths: tuple[int, ...], landmarks: int, point_code: str) -> Head:
+    """The head convolutions, as they are trained: per stride a box, class scores and any keypoints."""
+    box, classes, points = (*widths, 0)[:3]
+    parts = pack(
+        widths,
+        box=(box, "bins" if box > 4 else "none"),
+        classes=(classes, "sigmoid"),
+        points=(points, "none", "sigmoid") if points == 3 * landmarks else (points, "none"),
+    )
+    return Head(
+        layout="planes",
+        outputs=head_names(strides, parts),
+        strides=strides,
+        landmarks=landmarks,
+        parts=parts,
+        box_code="distances",
+        point_code=point_code if landmarks else "pixels",
+    )
 
 
 def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
@@ -55,4 +75,10 @@ def _counts(rows: np.ndarray) -> tuple[int, int, int]:
     return len(kinds) - len(tail), points, 2 + ("s" in tail)
 
 
-FAMILY = Family("yolov8", "YOLOv8 and YOLO11", _recognise, decoded_layout="columns")
+FAMILY = Family(
+    "yolov8",
+    "YOLOv8 and YOLO11",
+    _recognise,
+    lambda spec, cut: planes(spec.strides, cut.widths, spec.landmarks, "double_cells"),
+    decoded_layout="columns",
+)

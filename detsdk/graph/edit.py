@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
@@ -91,7 +92,34 @@ def set_size(model: ir.Model, size: Size | None, batch: int | str | None = None)
     for node in graph:
         for value in node.outputs:
             value.shape = None
+    # ONNX's inference does not follow a shape that is copied from a tensor, so it is shown that tensor itself.
+    copies = {node: (node.inputs, like) for node in graph if (like := reshaped_like(node))}
+    for node, (_, like) in copies.items():
+        _restate(node, "Identity", [like])
     passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    for node, (inputs, _) in copies.items():
+        _restate(node, "Reshape", inputs)
+
+
+def reshaped_like(node: ir.Node) -> ir.Value | None:
+    """The tensor whose shape `node` takes, if it is such a Reshape."""
+    maker = node.inputs[1].producer() if node.op_type == "Reshape" and node.inputs[1] else None
+    return maker.inputs[0] if maker and maker.op_type == "Shape" and not maker.attributes else None
+
+
+def bake_shapes(model: ir.Model) -> None:
+    """At a fixed canvas, a Reshape that copies a tensor's shape gets a constant. The batch may stay free."""
+    for node in model.graph:
+        if (like := reshaped_like(node)) and like.shape is not None:
+            node.replace_input_with(1, new_constant(model, np.array([0, *like.shape[1:]], np.int64), "shape"))
+    tidy(model)
+
+
+def _restate(node: ir.Node, kind: str, inputs: Sequence[ir.Value | None]) -> None:
+    node.op_type = kind
+    node.resize_inputs(len(inputs))
+    for position, value in enumerate(inputs):
+        node.replace_input_with(position, value)
 
 
 def require_operators(model: ir.Model, supported: Collection[str], target: str) -> None:

@@ -21,7 +21,7 @@ def lower(model: ir.Model, target: str, trunk: Collection[ir.Node] | None = None
     names: dict[ir.Value | None, str] = {value: str(value.name) for value in (image, *graph.outputs)}
     lowered: list[Step] = []
     for node in graph:
-        if _is_gate_of_silu(node):
+        if _is_gate_of_silu(node) or node.op_type == "Shape":  # a Reshape step has its own
             continue
         try:
             operands, operations = _lowered(node)
@@ -59,6 +59,11 @@ def _lowered(node: ir.Node) -> tuple[Sequence[ir.Value | None], list[Operation]]
         case "Add" | "Mul":
             computed = [value for value in node.inputs if constant(value) is None]
             return computed or node.inputs, [_arithmetic(node)]
+        case "MatMul":
+            first, second = map(_shape, node.inputs)
+            if len(first) < 3 or first[:-2] != second[:-2]:
+                raise NoPlainFormError("unless it multiplies two stacks of as many matrices")
+            return node.inputs, [steps.MatMul()]
         case "BatchNormalization":
             return node.inputs[:1], _batch_norm(node)
     return node.inputs[:1], [_unary(node)]
@@ -84,6 +89,10 @@ def _unary(node: ir.Node) -> Operation:
             if attribute(node, "perm", [None])[0] != 0:
                 raise NoPlainFormError("unless it keeps the batch axis")
             return steps.Transpose(tuple(attribute(node, "perm")))
+        case "Softmax":
+            if not (axis := attribute(node, "axis", -1) % len(_shape(node.inputs[0]))):
+                raise NoPlainFormError("across the batch")
+            return steps.Softmax(axis)
         case "Relu":
             return steps.Activation("relu")
         case "Sigmoid":

@@ -71,6 +71,17 @@ class Transpose:
 
 
 @dataclass(frozen=True)
+class MatMul:
+    """Of two inputs, over their last two axes. The axes before those are the same in both."""
+
+
+@dataclass(frozen=True)
+class Softmax:
+    axis: int
+    """Never negative, and never the batch."""
+
+
+@dataclass(frozen=True)
 class Arithmetic:
     kind: Literal["add", "mul"]
     constant: Array | None = None
@@ -102,7 +113,7 @@ class HardSigmoid:
 
 
 Operation: TypeAlias = (
-    Convolution | MaxPool | Upsample | Shuffle | Slice | Concat | Reshape | Transpose
+    Convolution | MaxPool | Upsample | Shuffle | Slice | Concat | Reshape | Transpose | MatMul | Softmax
     | Arithmetic | Activation | LeakyRelu | Clip | HardSigmoid
 )  # fmt: skip
 

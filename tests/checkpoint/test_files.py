@@ -68,7 +68,7 @@ def test_a_tensor_that_claims_an_absurd_size_is_refused(tmp_path):
     ("root", "remedy"),
     [
         ({"weight": np.ones(3)}, "best.pt"),
-        ({"model": Stored("ultralytics.nn.tasks.DetectionModel", {})}, "yolo export"),
+        ({"model": Stored("ultralytics.nn.tasks.DetectionModel", {})}, "no list of layers"),
     ],
 )
 def test_another_kind_of_checkpoint_gets_its_remedy(tmp_path, root, remedy):

@@ -44,8 +44,8 @@ def test_other_tasks_are_refused(tmp_path, metadata):
         Detector.from_file(model_file(tmp_path / "m.onnx", **metadata))
 
 
-def test_exporting_is_refused_with_the_remedy(tmp_path):
-    with pytest.raises(ExportError, match="yolo export"):
+def test_exporting_a_graph_without_head_convolutions_is_refused(tmp_path):
+    with pytest.raises(ExportError, match="not the heads"):
         export_model(model_file(tmp_path / "m.onnx"), "ncnn", tmp_path / "out")
 
 

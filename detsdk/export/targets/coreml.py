@@ -104,6 +104,10 @@ class _Writer:
                 return mil.reshape(x=x, shape=step.shape)
             case steps.Transpose(order):
                 return mil.transpose(x=x, perm=order)
+            case steps.MatMul():
+                return mil.matmul(x=x, y=inputs[1])
+            case steps.Softmax(axis):
+                return mil.softmax(x=x, axis=axis)
             case steps.Arithmetic(operator, constant):
                 return getattr(mil, operator)(x=x, y=inputs[1] if constant is None else floats(constant))
             case steps.Activation(function):

@@ -12,7 +12,7 @@ from detsdk.errors import InferenceError, VerificationError
 from detsdk.export.targets import Job, Target, Written, onnx
 from detsdk.export.writing import open_unsealed
 from detsdk.graph.builder import INPUT_NAME
-from detsdk.graph.edit import require_operators, set_size
+from detsdk.graph.edit import bake_shapes, require_operators, set_size
 from detsdk.graph.rewrites.half import compute_in_float16
 from detsdk.graph.rewrites.shuffle import gathers_to_transposes
 from detsdk.spec import ModelSpec
@@ -23,7 +23,7 @@ from detsdk.verification.batches import BATCH, compare_batch
 _OPERATORS = {
     "Conv", "ConvTranspose", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize",
     "Pad", "Concat", "Slice", "Reshape", "Transpose", "Identity", "Add", "Sub", "Mul", "Div", "Sigmoid",
-    "Tanh", "Softplus", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSigmoid",
+    "Tanh", "Softplus", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSigmoid", "MatMul", "Softmax",
 }  # fmt: skip
 _BATCH_AXIS = "batch"
 _LARGEST_BATCH = 8
@@ -47,6 +47,7 @@ def write(job: Job) -> Written:
 def _rewrites(spec: ModelSpec) -> Iterator[Callable[[ir.Model], None]]:
     yield partial(set_size, size=spec.size, batch=_BATCH_AXIS)
     yield gathers_to_transposes
+    yield bake_shapes
     yield partial(require_operators, supported=_OPERATORS, target="the TensorRT target")
     if spec.precision == "fp16":  # before the decoding is added: beyond 512 px, float16 steps by half a pixel
         yield compute_in_float16

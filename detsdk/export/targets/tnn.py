@@ -9,6 +9,7 @@ from typing import assert_never
 import numpy as np
 
 from detsdk.arrays import Array
+from detsdk.errors import ExportError
 from detsdk.export.targets import Job, Target, Written
 from detsdk.formats.tnn.layers import MAX_POOL, NEAREST, STATED_PADDING
 from detsdk.formats.tnn.proto import Layer, Proto
@@ -91,6 +92,13 @@ def _layer(step: steps.Step, half: bool) -> tuple[str, tuple[float, ...], list[A
             return "Reshape", (0, len(step.shape), len(step.shape), 0, *step.shape[1:], 0), []
         case steps.Transpose(order):
             return "Permute", (len(order), *order), []
+        case steps.Softmax(axis):
+            return "SoftmaxCaffe", (axis,), []
+        case steps.MatMul():
+            raise ExportError(
+                f"Node {step.origin} is a MatMul, as attention has, and the TNN target has no such operator. "
+                "Export for another target, or train a model without attention, such as YOLOv8."
+            )
         case steps.Arithmetic(operator, constant):
             return operator.capitalize(), (1,), [] if constant is None else [constant]
         case steps.Activation(function):

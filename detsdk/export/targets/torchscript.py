@@ -112,6 +112,10 @@ class _Script:
                 return _call("reshape", x, _batched(step.shape))
             case steps.Transpose(order):
                 return _call("permute", x, order)
+            case steps.MatMul():
+                return _call("matmul", *step.inputs)
+            case steps.Softmax(axis):
+                return _call("softmax", x, axis)
             case steps.Arithmetic(operator, constant):
                 return _call(operator, x, step.inputs[1] if constant is None else self._held(constant))
             case steps.Activation(function):

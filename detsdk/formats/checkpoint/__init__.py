@@ -1,4 +1,4 @@
-"""Reads YOLOv5 and YOLO5Face training checkpoints without PyTorch, and without running them."""
+"""Reads training checkpoints without PyTorch, and without running them."""
 
 from detsdk.formats.checkpoint.network import read
 

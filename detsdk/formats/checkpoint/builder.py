@@ -55,8 +55,11 @@ class BlockBuilder:
     def convolve(
         self, conv: Module, x: Feature, norm: layers.Norm | None = None, focus: bool = False
     ) -> Feature:
+        return self.kernel(conv, norm, focus).apply(self.graph, x)
+
+    def kernel(self, conv: Module, norm: layers.Norm | None = None, focus: bool = False) -> layers.Kernel:
         self.enter(conv)
-        return layers.convolve(self.graph, conv, x, norm, focus=focus)
+        return layers.kernel_of(conv, norm, focus)
 
     def concat(self, module: Module, parts: Sequence[Feature]) -> Feature:
         if len({part.stride for part in parts}) != 1:

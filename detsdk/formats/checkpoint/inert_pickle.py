@@ -28,6 +28,7 @@ _VALUE_CONSTRUCTORS = {
       ("multiarray._reconstruct", "multiarray.scalar", "numeric._frombuffer")),
     "collections.OrderedDict", "collections.defaultdict", "collections.Counter", "collections.deque",
     "types.SimpleNamespace", "argparse.Namespace", "functools.partial",
+    "ultralytics.utils.IterableSimpleNamespace", "ultralytics.yolo.utils.IterableSimpleNamespace",
     "builtins.getattr", "__builtin__.getattr",  # how a bound method is stored, as after fuse()
     "numpy.dtype", "_codecs.encode", "torch.Size", "torch.device",
 }  # fmt: skip

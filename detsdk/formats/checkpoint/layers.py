@@ -30,6 +30,8 @@ class Feature:
     name: str
     channels: int
     stride: float
+    splits: tuple[int, ...] = ()
+    """The channels of each part, where a block gives several maps as one."""
 
     def renamed(self, name: str) -> "Feature":
         return replace(self, name=name)
@@ -38,8 +40,9 @@ class Feature:
 def apply(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
     layer.ignore(*_IMPLIED)
     if layer.kind in CONVOLUTIONS:
-        return convolve(graph, layer, x)
-    return {"MaxPool2d": _max_pool, "Upsample": _upsample}.get(layer.kind, _activation)(graph, layer, x)
+        return kernel_of(layer).apply(graph, x)
+    known = {"MaxPool2d": _max_pool, "Upsample": _upsample, "ZeroPad2d": _zero_pad}
+    return known.get(layer.kind, _activation)(graph, layer, x)
 
 
 def norm_terms(norm: Module) -> Norm:
@@ -60,9 +63,60 @@ def norm_terms(norm: Module) -> Norm:
     return gain, shift - mean * gain
 
 
-def convolve(
-    graph: GraphBuilder, conv: Module, x: Feature, norm: Norm | None = None, focus: bool = False
-) -> Feature:
+@dataclass(frozen=True)
+class Kernel:
+    """A convolution that has been read, which a block may cut up or add to another before applying it."""
+
+    origin: Module
+    weights: Floats
+    bias: Floats
+    strides: list[int]
+    padding: list[int]
+    dilations: list[int]
+    groups: int
+
+    def rows(self, start: int, end: int) -> "Kernel":
+        """Those of its output channels. It must have one group."""
+        return replace(self, weights=self.weights[start:end], bias=self.bias[start:end])
+
+    def plus(self, other: "Kernel") -> "Kernel":
+        """The sum with a kernel that is no larger, and has the same centre."""
+        margin = np.subtract(self.padding, other.padding)
+        weights = np.pad(other.weights, [(0, 0), (0, 0), *((side, side) for side in margin.clip(0))])
+        alike = (self.strides, self.groups, self.weights.shape) == (
+            other.strides,
+            other.groups,
+            weights.shape,
+        )
+        if not alike or margin.min() < 0 or not self.dilations == other.dilations == [1, 1]:
+            raise other.origin.refusal("it does not line up with the convolution beside it")
+        return replace(self, weights=self.weights + weights, bias=self.bias + other.bias)
+
+    def apply(self, graph: GraphBuilder, x: Feature) -> Feature:
+        conv, weights, step = self.origin, self.weights, self.strides[0]
+        transposed = conv.kind != "Conv2d"
+        if (len(weights) if transposed else weights.shape[1] * self.groups) != x.channels:
+            raise conv.refusal(
+                f"it has no weights for the {x.channels} channels that the stock block gives it"
+            )
+        extra: dict[str, Any] = {"output_padding": _window(conv, "output_padding")} if transposed else {}
+        graph.scope = conv.path
+        name = graph.op(
+            "ConvTranspose" if transposed else "Conv",
+            x.name,
+            weights,
+            self.bias,
+            kernel_shape=weights.shape[2:],
+            strides=self.strides,
+            pads=self.padding * 2,
+            dilations=self.dilations,
+            group=self.groups,
+            **extra,
+        )
+        return Feature(name, len(self.bias), x.stride / step if transposed else x.stride * step)
+
+
+def kernel_of(conv: Module, norm: Norm | None = None, focus: bool = False) -> Kernel:
     if conv.kind not in CONVOLUTIONS or conv.setting("padding_mode", "zeros") != "zeros":
         raise conv.refusal("it is not a convolution with zero padding")
     conv.ignore(*_IMPLIED)
@@ -82,22 +136,19 @@ def convolve(
         if groups != 1 or conv.pair("dilation") != [1, 1] or weights.shape[1] % 4:
             raise conv.refusal("Focus needs a plain convolution")
         weights, strides, padding = fold_focus(weights), [2 * s for s in strides], [2 * p for p in padding]
-    if (len(weights) if transposed else weights.shape[1] * groups) != x.channels:
-        raise conv.refusal(f"it has no weights for the {x.channels} channels that the stock block gives it")
-    extra: dict[str, Any] = {"output_padding": _window(conv, "output_padding")} if transposed else {}
-    name = graph.op(
-        "ConvTranspose" if transposed else "Conv",
-        x.name,
-        weights,
-        bias,
-        kernel_shape=weights.shape[2:],
-        strides=strides,
-        pads=padding * 2,
-        dilations=_window(conv, "dilation"),
-        group=groups,
-        **extra,
-    )
-    return Feature(name, channels, x.stride / strides[0] if transposed else x.stride * strides[0])
+    return Kernel(conv, weights, bias, strides, padding, _window(conv, "dilation"), groups)
+
+
+def _zero_pad(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
+    """As a convolution that copies each channel, which every target has."""
+    match layer.setting("padding"), layer.setting("value", 0):
+        case [0 | 1 as left, 0 | 1 as right, 0 | 1 as top, 0 | 1 as bottom], 0:
+            terms = np.ones((x.channels, 1, 1, 1), np.float32), np.zeros(x.channels, np.float32)
+            pads = [int(side) for side in (top, left, bottom, right)]
+            return x.renamed(
+                graph.op("Conv", x.name, *terms, kernel_shape=[1, 1], pads=pads, group=x.channels)
+            )
+    raise layer.refusal("it adds more than one row or column of zeros")
 
 
 def _max_pool(graph: GraphBuilder, pool: Module, x: Feature) -> Feature:

@@ -4,17 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.formats.checkpoint import yolov5
+from detsdk.formats.checkpoint import ultralytics, yolov5
 from detsdk.formats.checkpoint.archive import Archive
 from detsdk.formats.checkpoint.builder import BlockBuilder
 from detsdk.formats.checkpoint.inert_pickle import DamagedError, Record, RefusedCallError
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.checkpoint.numpy_values import plain
+from detsdk.formats.checkpoint.repository import Repository
 from detsdk.formats.spec_file import contradiction
 from detsdk.graph.builder import INPUT_NAME
 from detsdk.graph.proto import messages
 from detsdk.spec import DEFAULT_LONG_SIDE, MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
+
+# The first that wrote a network reads it. YOLOv5's forks share its module names, so it comes last.
+REPOSITORIES = (
+    ultralytics.REPOSITORY,
+    Repository(yolov5.FAMILY, yolov5.HOMES, yolov5.BLOCKS, yolov5.read_head),
+)
 
 
 def read(path: Path) -> tuple[messages.ModelProto, ModelSpec]:
@@ -40,18 +47,13 @@ def _network_in(archive: Archive, path: Path) -> Module:
         raise UnsupportedModelError(
             f"{path.name} holds no network, at most a state_dict. Use the best.pt or last.pt that training wrote."
         )
-    if saved.name.startswith("ultralytics."):
-        raise UnsupportedModelError(
-            f"{path.name} is an anchor-free Ultralytics checkpoint (YOLOv8, YOLO11 or YOLOv5u). Run "
-            f"`yolo export model={path.name} format=onnx`, and load the ONNX file."
-        )
     network = Module(saved, archive)
     return network["module"] if network.kind.endswith("DataParallel") else network
 
 
 def _trained_size(saved: Any) -> int | None:
     """The long side in the training run's options, which are a dict or a Namespace."""
-    options = saved.get("opt") if isinstance(saved, dict) else None
+    options = saved.get("opt") or saved.get("train_args") if isinstance(saved, dict) else None
     match options.state if isinstance(options, Record) else options:
         case {"imgsz": size} | {"img_size": size}:
             sides = [plain(side) for side in (size if isinstance(size, list | tuple) else [size])]
@@ -61,34 +63,37 @@ def _trained_size(saved: Any) -> int | None:
 
 
 def _build(network: Module, trained_size: int | None) -> tuple[messages.ModelProto, ModelSpec]:
-    build = BlockBuilder(yolov5.BLOCKS, yolov5.HOMES)
+    listed = network["model"].children if "model" in network else []
+    repository = next(item for item in REPOSITORIES if item.wrote(network, listed))
+    build = BlockBuilder(repository.blocks, repository.homes)
     build.enter(network)
-    if len(listed := network["model"].children) < 2:
+    if len(listed) < 2:
         raise network.refusal("it has no list of layers")
     *body, head = listed
-    features = [Feature(INPUT_NAME, _input_channels(body[0]), 1)]
+    repository.check_task(head)
+    features = [Feature(INPUT_NAME, _input_channels(body), 1)]
     for layer in body:
         inputs = _inputs_of(layer, features)
-        if layer.kind == "Concat" and layer.setting("d") == 1:
+        if layer.kind in repository.joins:
             build.enter(layer)
-            features.append(build.concat(layer, inputs))
+            features.append(repository.joins[layer.kind](build, layer, inputs))
         elif len(inputs) == 1:
             features.append(build.apply(layer, inputs[0]))
         else:
             raise layer.refusal()
 
     build.enter(head)
-    convolutions, facts = yolov5.read_head(build, head, _inputs_of(head, features))
+    convolutions, facts = repository.read_head(build, head, _inputs_of(head, features))
     network.ignore_settings()  # training keeps its own notes there
     network.insist_all_read()
 
     sources = dict.fromkeys([*ModelSpec.__dataclass_fields__, "activation"], "checkpoint")
     sources |= dict.fromkeys(
-        facts_of(yolov5.FAMILY.preprocess, Preprocess).keys() - {"channels"}, "the family's rule"
+        facts_of(repository.family.preprocess, Preprocess).keys() - {"channels"}, "the family's rule"
     )
     spec = ModelSpec(
         **facts_of(facts, Head),
-        family=yolov5.FAMILY.name,
+        family=repository.family.name,
         names=_class_names(network.setting("names"), facts.class_count),
         channels=1 if features[0].channels == 1 else 3,
         long_side=trained_size or DEFAULT_LONG_SIDE,
@@ -103,8 +108,9 @@ def _build(network: Module, trained_size: int | None) -> tuple[messages.ModelPro
     return build.graph.model({INPUT_NAME: (1, spec.channels, "height", "width")}, outputs), spec
 
 
-def _input_channels(first: Module) -> int:
+def _input_channels(body: list[Module]) -> int:
     """Those of the first convolution, which is the truth even where the model's YAML was edited since."""
+    first = next((layer for layer in body if layer.kind not in ("Identity", "Silence")), body[0])
     layer, per_pixel = first, 4 if first.kind == "Focus" else 1
     while not layer.has_tensor("weight") and layer.first_child and layer.path.count(".") < 8:
         layer = layer.first_child

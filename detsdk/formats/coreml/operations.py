@@ -78,6 +78,12 @@ def _slice(graph: ShapedBuilder, *, x: str, begin: Array, size: Array) -> str:
     return graph.op("Slice", x, begin.astype(np.int64), end.astype(np.int64))
 
 
+def _matmul(graph: ShapedBuilder, *, x: str, y: str, transpose_x: Array, transpose_y: Array) -> str:
+    if transpose_x or transpose_y:
+        raise UnsupportedFeatureError("a transposing matmul")
+    return graph.op("MatMul", x, y)
+
+
 def _cast(graph: ShapedBuilder, *, x: str, dtype: Array) -> str:
     """The caller rounds every result to its stated type, which is all that a cast between floats does."""
     if str(dtype) not in ("fp16", "fp32"):
@@ -98,6 +104,8 @@ OPERATIONS: dict[str, Callable[..., str]] = {
     "transpose": lambda graph, x, perm: graph.op("Transpose", x, perm=perm.tolist()),
     "add": lambda graph, x, y: graph.op("Add", x, y),
     "mul": lambda graph, x, y: graph.op("Mul", x, y),
+    "matmul": _matmul,
+    "softmax": lambda graph, x, axis: graph.op("Softmax", x, axis=int(axis)),
     "silu": lambda graph, x: graph.silu(x),
     "sigmoid": lambda graph, x: graph.op("Sigmoid", x),
     "relu": lambda graph, x: graph.op("Relu", x),

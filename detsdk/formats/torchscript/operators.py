@@ -90,6 +90,8 @@ OPERATORS: dict[str, Callable[..., str]] = {
     "permute": lambda graph, x, order: graph.op("Transpose", x, perm=order),
     "add": lambda graph, x, other: graph.op("Add", x, _operand(other)),
     "mul": lambda graph, x, other: graph.op("Mul", x, _operand(other)),
+    "matmul": lambda graph, x, other: graph.op("MatMul", x, other),
+    "softmax": lambda graph, x, axis: graph.op("Softmax", x, axis=axis),
     "silu": lambda graph, x: graph.silu(x),
     "sigmoid": lambda graph, x: graph.op("Sigmoid", x),
     "relu": lambda graph, x: graph.op("Relu", x),

@@ -1,0 +1,318 @@
+"""The blocks and heads of the `ultralytics` package, releases 8.0 to 8.4. A new block is one function."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detsdk.errors import UnsupportedModelError
+from detsdk.families import yolov8
+from detsdk.formats.checkpoint import layers, yolov5
+from detsdk.formats.checkpoint.builder import Block, BlockBuilder
+from detsdk.formats.checkpoint.inert_pickle import Record
+from detsdk.formats.checkpoint.layers import Feature, Kernel
+from detsdk.formats.checkpoint.module import Module
+from detsdk.formats.checkpoint.numpy_values import plain
+from detsdk.formats.checkpoint.repository import Repository, concat
+from detsdk.graph.attention import Attention
+from detsdk.spec import Head
+
+# Early releases kept every block in one module.
+_HOMES = (
+    ".ultralytics.nn.tasks",
+    *(f".ultralytics.nn.modules{name}" for name in ("", ".conv", ".block", ".head")),
+)
+_HEADS = ("Detect", "v10Detect", "Pose", "Pose26")
+_OTHER_TASKS = {
+    "Segment": "segmentation",
+    "Semantic": "segmentation",
+    "OBB": "rotated boxes",
+    "Classify": "classification",
+    "Depth": "depth estimation",
+}
+_ONE_TO_ONE = "one2one_"
+_MOST_POOLS = 16
+
+
+def _kernel(build: BlockBuilder, module: Module) -> Kernel:
+    """The convolution of a Conv block, with its batch norm folded in."""
+    build.enter(module)
+    if module.kind not in ("Conv", "DWConv"):
+        raise module.refusal()
+    norm = None if _was_fused(module) or "bn" not in module else layers.norm_terms(module["bn"])
+    return build.kernel(module["conv"], norm)
+
+
+def _linear(build: BlockBuilder, module: Module) -> Kernel:
+    """The same, of a block that must have no activation."""
+    if module.kind == "Conv2d":
+        return build.kernel(module)
+    kernel = _kernel(build, module)
+    if module["act"].kind != "Identity":
+        raise module.refusal("it has an activation where the stock block has none")
+    return kernel
+
+
+def _was_fused(module: Module) -> bool:
+    match module.setting("forward"):
+        case None:
+            return False
+        case Record(arguments=(_, "forward_fuse")):
+            return True
+    raise module.refusal("its forward method was replaced")
+
+
+def _halves(build: BlockBuilder, module: Module, x: Feature) -> list[Feature]:
+    """What `cv1` gives, cut in two. As two convolutions, it needs no copy and keeps a runtime's packed layout."""
+    first, kernel = module["cv1"], _kernel(build, module["cv1"])
+    half = int(module.number("c"))
+    if kernel.groups != 1 or len(kernel.bias) != 2 * half:
+        raise module.refusal("its first convolution does not give two halves")
+    parts = (kernel.rows(start, start + half) for start in (0, half))
+    return [build.apply(first["act"], part.apply(build.graph, x)) for part in parts]
+
+
+def _grown(
+    build: BlockBuilder, module: Module, parts: list[Feature], stages: list[Module], last: str
+) -> Feature:
+    """Each stage reads the newest part and adds one, and `last` reads them all."""
+    for stage in stages:
+        parts.append(build.apply(stage, parts[-1]))
+    return build.apply(module[last], build.concat(module, parts))
+
+
+def _c2f(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    match module.setting("forward"):
+        case None | Record(arguments=(_, "forward_split")):  # the same function, which their exporter sets
+            return _grown(build, module, _halves(build, module, x), module["m"].children, "cv2")
+    raise module.refusal("its forward method was replaced")
+
+
+def _c2(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    deep, kept = _halves(build, module, x)
+    return build.apply(module["cv2"], build.concat(module, [build.apply(module["m"], deep), kept]))
+
+
+def _sppf(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    if not 0 < (pools := int(module.number("n", 3))) <= _MOST_POOLS:
+        raise module.refusal(f"it pools {pools} times")
+    y = yolov5.sppf(build, module, x, pools)
+    return build.add(module, x, y) if module.number("add", False) else y
+
+
+def _elan(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    return _grown(build, module, _halves(build, module, x), [module["cv2"], module["cv3"]], "cv4")
+
+
+def _spp_elan(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    module.ignore("c")
+    pools = [module[name] for name in ("cv2", "cv3", "cv4")]
+    return _grown(build, module, [build.apply(module["cv1"], x)], pools, "cv5")
+
+
+def _blurred(build: BlockBuilder, x: Feature) -> Feature:
+    """The mean of each 2x2 window, as a convolution, which every target has."""
+    weights, bias = np.full((x.channels, 1, 2, 2), 0.25, np.float32), np.zeros(x.channels, np.float32)
+    return x.renamed(build.graph.op("Conv", x.name, weights, bias, kernel_shape=[2, 2], group=x.channels))
+
+
+def _average_down(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    module.ignore("c")
+    x, half = _blurred(build, x), x.channels // 2
+    first, second = build.slice(x, 0, half), build.slice(x, half, x.channels)
+    pooled = build.graph.op("MaxPool", second.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    second = Feature(pooled, second.channels, 2 * x.stride)
+    return build.concat(module, [build.apply(module["cv1"], first), build.apply(module["cv2"], second)])
+
+
+def _parallel(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    """RepConv and RepVGGDW train convolutions side by side, whose sum is one convolution."""
+    module.ignore("g", "c1", "c2", "dim")
+    _was_fused(module)
+    first, *others = [
+        _linear(build, module[name]) for name in ("conv", "conv1", "conv2") if name in module
+    ] or [_linear(build, module["conv"])]
+    for other in others:
+        first = first.plus(other)
+    return build.apply(module["act"], first.apply(build.graph, x))
+
+
+def _cib(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    y = build.apply(module["cv1"], x)
+    return build.add(module, x, y) if module.number("add") else y
+
+
+def _routes(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    """CBLinear gives several maps, which stay joined until a CBFuse takes one."""
+    y = build.convolve(module["conv"], x)
+    if sum(splits := _whole_numbers(module, "c2s")) != y.channels:
+        raise module.refusal("its parts do not add up to its channels")
+    return replace(y, splits=splits)
+
+
+def _fuse_routes(build: BlockBuilder, module: Module, inputs: list[Feature]) -> Feature:
+    *routes, total = inputs
+    if len(chosen := _whole_numbers(module, "idx")) < len(routes):
+        raise module.refusal("it does not say which part of each input to take")
+    for route, index in zip(routes, chosen, strict=False):
+        factor = route.stride / total.stride
+        if index >= len(route.splits) or factor < 1:
+            raise module.refusal("it takes a part that its input lacks")
+        part = build.slice(route, sum(route.splits[:index]), sum(route.splits[: index + 1]))
+        name = build.graph.upsample_nearest(part.name, factor, factor) if factor > 1 else part.name
+        total = build.add(module, total, Feature(name, part.channels, total.stride))
+    return total
+
+
+def _whole_numbers(module: Module, setting: str) -> tuple[int, ...]:
+    stored = module.setting(setting)
+    values = tuple(map(plain, stored)) if isinstance(stored, list | tuple) else ()
+    if not values or not all(type(value) is int and 0 <= value < 2**20 for value in values):
+        raise module.refusal(f"its {setting} is not a list of whole numbers")
+    return values
+
+
+def _attention(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    module.ignore("all_head_dim", "format")
+    heads, depth = int(module.number("num_heads")), int(module.number("head_dim"))
+    if module.kind == "AAttn":
+        form = Attention(heads, depth, depth, max(depth, 1) ** -0.5, int(module.number("area")))
+    else:
+        form = Attention(heads, int(module.number("key_dim")), depth, module.number("scale"))
+    kernel = _linear(build, module["qkv"])
+    if min(heads, depth, form.key_depth, form.areas) < 1 or (len(kernel.bias), kernel.groups) != (
+        form.channels,
+        1,
+    ):
+        raise module.refusal("its channels are not a query, a key and a value for each head")
+    query, key, value = (
+        replace(kernel, weights=weights, bias=bias).apply(build.graph, x)
+        for weights, bias in zip(form.separate(kernel.weights), form.separate(kernel.bias), strict=True)
+    )
+    build.graph.scope = module.path
+    mixed = value.renamed(form.attend(build.graph.op, query.name, key.name, value.name))
+    return build.apply(module["proj"], build.add(module, mixed, build.apply(module["pe"], value)))
+
+
+def _transformer(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    residual = module.kind != "PSABlock" or module.number("add")
+    for name in ("attn", "mlp" if module.kind == "ABlock" else "ffn"):
+        y = build.apply(module[name], x)
+        x = build.add(module, x, y) if residual else y
+    return x
+
+
+def _partial_attention(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    kept, deep = _halves(build, module, x)
+    deep = _transformer(build, module, deep) if module.kind == "PSA" else build.apply(module["m"], deep)
+    return build.apply(module["cv2"], build.concat(module, [kept, deep]))
+
+
+def _area_c2f(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    y = _grown(build, module, [build.apply(module["cv1"], x)], module["m"].children, "cv2")
+    if not module.has_tensor("gamma"):
+        module.ignore("gamma")
+        return y
+    if (gain := module.tensor("gamma")).shape != (y.channels,):
+        raise module.refusal("its gamma is for another number of channels")
+    return build.add(module, x, y.renamed(build.graph.op("Mul", y.name, gain.reshape(1, -1, 1, 1))))
+
+
+def _c3x(build: BlockBuilder, module: Module, x: Feature) -> Feature:
+    module.ignore("c_")
+    return yolov5.BLOCKS["C3"](build, module, x)
+
+
+_AS_IN_YOLOV5 = ("Conv", "DWConv", "Focus", "Bottleneck", "BottleneckCSP", "C3", "C3Ghost", "SPP", "GhostConv", "GhostBottleneck")  # fmt: skip
+BLOCKS: dict[str, Block] = {
+    **{name: yolov5.BLOCKS[name] for name in _AS_IN_YOLOV5},
+    **dict.fromkeys(("C3k", "RepCSP"), yolov5.BLOCKS["C3"]),
+    **dict.fromkeys(("C2f", "C3k2", "C2fCIB", "C2fPSA"), _c2f),
+    **dict.fromkeys(("RepNCSPELAN4", "ELAN1"), _elan),
+    **dict.fromkeys(("RepConv", "RepVGGDW"), _parallel),
+    **dict.fromkeys(("Attention", "AAttn"), _attention),
+    **dict.fromkeys(("PSABlock", "ABlock"), _transformer),
+    **dict.fromkeys(("PSA", "C2PSA"), _partial_attention),
+    "RepBottleneck": yolov5.bottleneck,
+    "C2": _c2,
+    "C3x": _c3x,
+    "SPPF": _sppf,
+    "SPPELAN": _spp_elan,
+    "AConv": lambda build, module, x: build.apply(module["cv1"], _blurred(build, x)),
+    "ADown": _average_down,
+    "SCDown": lambda build, module, x: build.chain(module, x, "cv1", "cv2"),
+    "CIB": _cib,
+    "CBLinear": _routes,
+    "Silence": lambda build, module, x: x,
+    "A2C2f": _area_c2f,
+}
+
+
+def _check_task(head: Module) -> None:
+    for word, task in _OTHER_TASKS.items():
+        if word in head.kind:
+            raise UnsupportedModelError(
+                f"The checkpoint is a model for {task} (its head is a {head.kind}). "
+                "detsdk runs detection and pose models only."
+            )
+    if head.kind in ("RTDETRDecoder", "WorldDetect", "YOLOEDetect"):
+        raise UnsupportedModelError(
+            f"The checkpoint's head is a {head.kind}. detsdk runs YOLO's detection and pose heads only."
+        )
+
+
+def _read_head(build: BlockBuilder, head: Module, maps: list[Feature]) -> tuple[list[Feature], Head]:
+    """Ultralytics predicts with the one-to-many head, and NMS, unless fusing has left only the other."""
+    if head.kind not in _HEADS:
+        raise head.refusal()
+    strides = tuple(int(feature.stride) for feature in maps)
+    if min(strides) < 1 or (head.has_tensor("stride") and head.tensor("stride").tolist() != list(strides)):
+        raise head.refusal(f"it states other strides than the {strides} of the layers before it")
+    taken, spare = ("", _ONE_TO_ONE) if "cv2" in head else (_ONE_TO_ONE, "")
+    branches = [["cv2"], ["cv3"], *{"Pose": [["cv4"]], "Pose26": [["cv4", "cv4_kpts"]]}.get(head.kind, [])]
+    head.ignore(
+        *(spare + name for names in branches for name in names),
+        "cv4_sigma", "one2one_cv4_sigma", "nk_sigma", "flow_model",  # only the loss reads these
+        "no", "nl", "nk", "stride", "legacy", "detect",  # these follow from the rest
+        "anchors", "strides", "shape",  # caches
+        "export", "format", "dynamic", "xyxy", "max_det", "agnostic_nms", "end2end",  # each prediction sets its own
+    )  # fmt: skip
+    outputs = []
+    for level, feature in enumerate(maps):
+        for names in branches:
+            x = feature
+            for name in names:
+                if len(listed := head[taken + name].children) != len(maps):
+                    raise head.refusal("its inputs are not one for each stride")
+                x = build.apply(listed[level], x)
+            outputs.append(x)
+
+    points: Any = _whole_numbers(head, "kpt_shape") if len(branches) > 2 else (0, 2)
+    widths = (4 * _bins(build, head), int(head.number("nc")), points[0] * points[-1])[: len(branches)]
+    if [x.channels for x in outputs] != [*widths] * len(maps) or points[1:] not in ((2,), (3,)):
+        raise head.refusal("its channels are not a box, classes and keypoints")
+    code = "centred_cells" if head.kind == "Pose26" else "double_cells"
+    return outputs, replace(yolov8.planes(strides, widths, points[0], code), nms=not taken)
+
+
+def _bins(build: BlockBuilder, head: Module) -> int:
+    bins = int(head.number("reg_max"))
+    if bins > 1:
+        build.enter(mean := head["dfl"])
+        mean.ignore("c1")
+        if mean.kind != "DFL" or not np.array_equal(
+            build.kernel(mean["conv"]).weights.ravel(), np.arange(bins)
+        ):
+            raise mean.refusal("it is not the mean of its bins")
+    return bins
+
+
+REPOSITORY = Repository(
+    yolov8.FAMILY,
+    _HOMES,
+    BLOCKS,
+    _read_head,
+    joins={"Concat": concat, "CBFuse": _fuse_routes},
+    wrote=lambda network, layers: network.record.name.startswith("ultralytics."),
+    check_task=_check_task,
+)
