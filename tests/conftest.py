@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -63,3 +66,16 @@ def clip(tmp_path_factory, astronaut):
         writer.write(astronaut[:256, 60 + 2 * index :][:, :256])
     writer.release()
     return path
+
+
+@pytest.fixture(scope="session")
+def compile_c():
+    compiler = shutil.which("cc")
+    if compiler is None or sys.platform != "linux":
+        pytest.skip("needs Linux and a C compiler")
+
+    def run(*arguments):
+        done = subprocess.run([compiler, "-Wall", "-Werror", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    return run

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detsdk.errors import OutputError
+from detsdk.export.c import ENDING
+from detsdk.formats import format_of
 from detsdk.outputs import OutputFolder, refuse_to_overwrite
 from detsdk.spec import spec_path
 
@@ -12,12 +14,19 @@ _EXPORT_MARK = b'"check": {"source"'
 """Only the spec of an export holds this, whether it is inside the model or beside it."""
 
 
-def place(staged_model: Path, destination: Path, inputs: Sequence[Path]) -> list[Path]:
+def place(staged_model: Path, destination: Path, inputs: Sequence[Path], target: str) -> list[Path]:
     """Move all that is beside `staged_model` into `destination`, and return the new paths."""
     folder, model = OutputFolder(destination), destination / staged_model.name
-    new = sorted(destination / path.name for path in staged_model.parent.iterdir())
     export = f"export {model.name}"
     listed = folder.made_from(export)
+    # An unlisted export can have had C only if it was for a chip's own compiler.
+    had_c = not listed and format_of(model).stores_float and _is_marked(spec_path(model))
+    for code in staged_model.parent.glob(f"*{ENDING}"):
+        if (taken := destination / code.name).exists() and taken not in listed and not had_c:
+            code.rename(
+                code.with_name(f"{code.name.removesuffix(ENDING)}_{target}{ENDING}")
+            )  # it is another's
+    new = sorted(destination / path.name for path in staged_model.parent.iterdir())
     ours = listed or _unlisted_export(model, new)
     if _is_marked(spec_path(model)):  # saved for the model being replaced, it would no longer be true
         ours = [*ours, spec_path(model)]

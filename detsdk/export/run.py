@@ -11,6 +11,7 @@ from detsdk.arrays import Size
 from detsdk.backends.base import RunOptions
 from detsdk.detector import Detector
 from detsdk.errors import DetsdkError, ExportError, IdentificationError, OptionError, VerificationError
+from detsdk.export import c
 from detsdk.export.placement import place
 from detsdk.export.speed import median_milliseconds
 from detsdk.export.targets import Target, Written, target_named
@@ -137,13 +138,23 @@ def export_model(
             agreement.add_errors(cutting)
         if quantised:
             written = _with_speed(written, reference, result, photos[0])
+        if not any(scratch.glob(f"*{c.ENDING}")):  # a target may have written a fuller one
+            c.write_decoder(
+                scratch, file.path.stem, result.spec, written.path.name, result.backend.input.channels_last
+            )
         result.close()
 
         inputs = [*model_files(original.path), *samples, *photos]
-        files = place(written.path, Path(out), inputs)
-    return Export(
-        Path(out, written.path.name), files, to, result.spec, agreement, written.notes, written.facts
+        files = place(written.path, Path(out), inputs, to)
+    notes = (
+        *(
+            f"{path.name} has the C to feed it and decode its outputs."
+            for path in files
+            if path.suffix == ".c"
+        ),
+        *written.notes,
     )
+    return Export(Path(out, written.path.name), files, to, result.spec, agreement, notes, written.facts)
 
 
 def _chosen(option: str, asked: str | None, offered: tuple[str, ...], target: str) -> str:

@@ -8,6 +8,7 @@ from detsdk.export.c import write_decoder
 from detsdk.export.targets import Job, Target, Written
 from detsdk.graph.lowering import lower
 from detsdk.nnie import mapper
+from detsdk.nnie.blobs import BLOB_CALLS
 from detsdk.nnie.caffe.net import BGR_INPUT, write_net
 from detsdk.nnie.limits import find_problems
 from detsdk.nnie.lowering import Lowered, to_caffe
@@ -26,7 +27,7 @@ def write(job: Job) -> Written:
     spec_path(prototxt.with_suffix(".wk")).write_text(
         replace(spec, checksum=None).to_json()
     )  # for the mapper's file
-    write_decoder(job.folder, stem, spec)
+    write_decoder(job.folder, stem, spec, prototxt.with_suffix(".wk").name, more=BLOB_CALLS)
     if job.calibration:
         mapper.write_calibration(job.folder, stem, job.calibration, spec)
     command = mapper.mapper_command(job.destination, mapper.write_cfg(job.folder, stem, spec.precision))

@@ -102,7 +102,7 @@ def test_converters_leave_no_litter(starter, tmp_path, monkeypatch):
     source = shutil.copy(starter, tmp_path / "my-模型.v2.onnx")
     for target in ("ncnn", "mnn"):
         export_model(source, target, ".")
-    suffixes = (".bin", ".mnn", ".onnx", ".param", ".param.spec.json")
+    suffixes = (".bin", ".mnn", ".onnx", ".param", ".param.spec.json", "_decode.c", "_mnn_decode.c")
     assert sorted(contents(tmp_path)) == [f"my-模型.v2{suffix}" for suffix in suffixes]
 
 

@@ -1,7 +1,3 @@
-import shutil
-import subprocess
-import sys
-
 import cv2
 import pytest
 
@@ -9,19 +5,6 @@ from detsdk import Detector, export_model
 
 CANVAS = (288, 224)
 """Two of its heads are 18 and 9 cells wide, so their rows need padding on a board."""
-
-
-@pytest.fixture(scope="session")
-def compile_c():
-    compiler = shutil.which("cc")
-    if compiler is None or sys.platform != "linux":
-        pytest.skip("needs Linux and a C compiler")
-
-    def run(*arguments):
-        done = subprocess.run([compiler, "-Wall", "-Werror", *arguments], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-
-    return run
 
 
 @pytest.fixture(scope="session")

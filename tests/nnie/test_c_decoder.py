@@ -10,14 +10,14 @@ import pytest
 from detsdk import ModelSpec
 from detsdk.export.c import write_decoder
 from detsdk.families.yolov5.head import describe
+from detsdk.nnie.blobs import BLOB_CALLS
 from detsdk.pipeline.decode import decode
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.select import Selection, select
+from tests.c.program import SANITIZED, STRICT
 from tests.matching import assert_same
 from tests.nnie.board import fixed_point
 
-STRICT = ["-std=c99", "-pedantic", "-Wextra", "-Wshadow", "-Wconversion"]
-SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 AWKWARD_NAME = '"; */ \\ ??/ %s $x\n人7'
 
 
@@ -30,7 +30,7 @@ def spec_of(size, names, landmarks=0):
 class Program:
     def __init__(self, spec, folder, compile_c):
         self.spec, self._path = spec, folder / "decode_main"
-        sources = Path(__file__).with_name("decode_main.c"), write_decoder(folder, "m", spec)
+        sources = Path(__file__).with_name("decode_main.c"), write_decoder(folder, "m", spec, more=BLOB_CALLS)
         compile_c(*STRICT, *SANITIZED, f"-I{folder}", *sources, "-lm", "-o", self._path)
 
     def empty_heads(self):

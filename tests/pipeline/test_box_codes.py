@@ -13,9 +13,10 @@ from detsdk.graph.builder import GraphBuilder, integers
 from detsdk.graph.layouts import add_layout, in_layout
 from detsdk.pipeline.box_codes import BOX_CODES, POINT_CODES
 from detsdk.pipeline.decode import EVERY_PREDICTION, decode
+from detsdk.pipeline.letterbox import Letterbox
+from detsdk.pipeline.select import Selection, select
 from detsdk.spec import Head, facts_of, head_names, pack
-from tests.nnie.conftest import compile_c  # noqa: F401
-from tests.nnie.test_c_decoder import Program
+from tests.c.program import Program, Tensor
 
 CANVAS, STRIDES = (96, 64), (16, 32)
 ANCHORS = (((10, 13), (16.5, 30)), ((30, 61), (62, 45)))
@@ -158,7 +159,13 @@ def test_the_graph_equals_numpy(name, layout, size):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_c_equals_numpy(name, compile_c, tmp_path):  # noqa: F811
-    spec = CASES[name][0]
-    found = Program(spec, tmp_path, compile_c).assert_agrees_with_python(random_planes(spec), (200, 120), 0.3)
-    assert len(found["confidence"]) > 3
+def test_c_equals_numpy(name, compile_c, tmp_path):
+    spec, image = CASES[name][0], np.zeros((120, 200, 3), np.uint8)
+    outputs = random_planes(spec)
+    expected = select(
+        decode(outputs, spec, CANVAS, 0.3), spec, Letterbox.fit((200, 120), CANVAS, 1), Selection(0.3)
+    )
+    assert len(expected) > 3
+    Program(compile_c, tmp_path, spec).run(image, list(map(Tensor, outputs)), confidence=0.3).assert_equals(
+        expected
+    )

@@ -1,119 +1,112 @@
-"""Fills the C decoder's template with a model's constants."""
+"""Writes the C that goes with an export: filling its input, and turning its outputs into detections."""
 
+import hashlib
 import re
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
 
-from detsdk.pipeline.box_codes import BOX_CODES, POINT_CODES, Prior, Symbol
-from detsdk.pipeline.decode import screening
+from detsdk.export.c.formulas import addressing, decoding, number
 from detsdk.pipeline.layouts import cell_count
-from detsdk.spec import ModelSpec, Part
+from detsdk.pipeline.tensor import gain_and_offset
+from detsdk.spec import MAX_CANVAS_SIDE, PER_STRIDE_LAYOUTS, ModelSpec
 
-_ACTIVATIONS = {
-    "none": "{}",
-    "sigmoid": "{p}_sigmoid({})",
-    "logit": "{p}_logit({})",
-    "exp_fifth": "expf(fminf({} / 5.0f, 40.0f))",
-    "tanh": "tanhf({})",
-    "exp": "expf(fminf({}, 40.0f))",
-}
-_PLAIN_BYTES = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?')  # two question marks can start a trigraph
+ENDING = "_decode.c"
+_TEMPLATES = ("interface.c.in", "fill.c.in", "decode.c.in")
+# Two question marks can start a trigraph, and a star can end the comment that holds the model's name.
+_PLAIN_BYTES = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?*')
 
 
-def write_decoder(folder: Path, stem: str, spec: ModelSpec) -> Path:
-    """`stem` must be plain ASCII. It starts every public name, so that one program can hold several models."""
-    assert spec.size is not None
-    prefix = re.sub(r"\W", "_", stem if stem[0].isalpha() else f"model_{stem}")
-    anchors = spec.anchors or tuple(((stride, stride),) for stride in spec.strides)
-    levels = (", ".join(f"{{{_number(w)}, {_number(h)}}}" for w, h in level) for level in anchors)
-    path = folder / f"{stem}_decode.c"
-    template = resources.files(__package__).joinpath("decode.c.in").read_text(encoding="ascii")
+def write_decoder(
+    folder: Path,
+    stem: str,
+    spec: ModelSpec,
+    model: str = "",
+    channels_last: bool = False,
+    more: tuple[str, str] = ("", ""),
+) -> Path:
+    """`stem` starts every public name, so that one program can hold several models.
+
+    `model` is the file that it is for. `more` is templates of further declarations and their definitions.
+    """
+    prefix, canvas = _identifier(stem), spec.size or (spec.long_side, spec.long_side)
+    anchors = [spec.anchors_at(level) for level in range(len(spec.strides))]
+    gains, offsets = gain_and_offset(spec)
+    colours = "grey" if spec.channels == 1 else spec.channel_order.upper()
+    flags = {
+        "any_canvas": spec.size is None,
+        "stretches": spec.placement == "stretch",
+        "centres": spec.placement == "centre",
+        "takes_rgb": spec.channel_order == "rgb",
+        "channels_last": channels_last,
+        "is_table": spec.layout not in PER_STRIDE_LAYOUTS,
+        "landmark_scores": "points" in spec.parts and spec.parts["points"].count == 3 * spec.landmarks,
+        "nms": spec.nms,
+    }
+    facts = {
+        "p": prefix,
+        "P": prefix.upper(),
+        "model": _string_literal(model or stem),
+        "width": canvas[0],
+        "height": canvas[1],
+        "alignment": spec.alignment,
+        "largest_side": MAX_CANVAS_SIDE,
+        "fill": spec.fill,
+        "channels": spec.channels,
+        "input_shape": f"one plane of rows of {colours} pixels"
+        if channels_last
+        else f"planes of rows: {colours}",
+        "gains": _listed(map(number, gains)),
+        "offsets": _listed(map(number, offsets)),
+        "output_count": len(spec.outputs),
+        "outputs": _lines(map(_string_literal, spec.outputs)),
+        "classes": len(spec.names),
+        "names": _lines(map(_string_literal, spec.names)),
+        "landmarks": spec.landmarks,
+        "confidence_default": number(0.25),
+        "levels": len(spec.strides),
+        "per_level": len(spec.widths),
+        "widths": _listed(spec.widths),
+        "strides": _listed(spec.strides),
+        "anchor_counts": _listed(map(len, anchors)),
+        "most_anchors": max(map(len, anchors)),
+        "anchors": _lines(_braced(_braced(map(number, pair)) for pair in level) for level in anchors),
+        "predictions": sum(
+            len(held) * cell_count(canvas, stride) for held, stride in zip(anchors, spec.strides, strict=True)
+        ),
+        **{name: int(flag) for name, flag in flags.items()},
+        **addressing(spec, prefix),
+        **decoding(spec, prefix),
+    }
+    declarations, definitions = (Template(text).substitute(facts) for text in more)
+    template = "".join(resources.files(__package__).joinpath(name).read_text("ascii") for name in _TEMPLATES)
     source = Template(template).substitute(
-        file=path.name,
-        p=prefix.lower(),
-        P=prefix.upper(),
-        width=spec.size[0],
-        height=spec.size[1],
-        fill=spec.fill,
-        planes="one plane of grey bytes" if spec.channels == 1 else "three planes of bytes: blue, green, red",
-        heads=len(spec.outputs),
-        levels=len(spec.strides),
-        widths=", ".join(map(str, spec.widths)),
-        placement=spec.placement.upper(),
-        nms=int(spec.nms),
-        **_formulas(spec, prefix.lower()),
-        outputs=", ".join(spec.outputs),
-        strides=", ".join(map(str, spec.strides)),
-        per_cell=len(anchors[0]),
-        anchors=",\n".join(f"    {{{level}}}" for level in levels),
-        landmarks=spec.landmarks,
-        classes=len(spec.names),
-        names=",\n".join(f"    {_string_literal(name)}" for name in spec.names),
-        predictions=len(anchors[0]) * sum(cell_count(spec.size, stride) for stride in spec.strides),
+        facts, more_declarations=declarations, more_definitions=definitions
     )
+    path = folder / f"{stem}{ENDING}"
     path.write_bytes(source.encode("ascii"))
     return path
 
 
-def _formulas(spec: ModelSpec, prefix: str) -> dict[str, str]:
-    """C expressions over the template's `cell`, `axis`, `id` and `point`."""
-
-    def stored(part: Part, index: str) -> str:
-        return f"{prefix}_value(cell, {part.output}, {part.start} + {index})"
-
-    def value(part: Part, index: str, which: int = 0) -> Symbol:
-        place, activation = f"cell, {part.output}, {part.start}", part.activations[which]
-        grouped = {
-            "bins": f"{prefix}_bins({place} + ({index}) * {part.count // 4}, {part.count // 4})",
-            "softmax": f"{prefix}_softmax({place}, {part.count}, {index})",
-            "softmax_after_background": f"{prefix}_softmax({place}, {part.count}, 1 + {index})",
-        }
-        return _symbol(
-            grouped.get(activation) or _ACTIVATIONS[activation].format(stored(part, index), p=prefix)
-        )
-
-    prior, parts = Prior(*map(_symbol, ("corner", "stride", "anchor", "canvas"))), spec.parts
-    centre, size = BOX_CODES[spec.box_code].locate(
-        value(parts["box"], "axis"), value(parts["box"], "2 + axis", -1), prior
-    )
-    screen, confidence, point = screening(spec, 0)[0], value(parts["classes"], "id").name, "0"
-    if "objectness" in parts:
-        terms = zip((value(screen, "0").name, confidence), spec.score_powers, strict=True)
-        confidence = " * ".join(
-            term if power == 1 else f"powf({term}, {_number(power)})" for term, power in terms
-        )
-    if spec.landmarks:
-        offset = value(parts["points"], f"point * {parts['points'].count // spec.landmarks} + axis")
-        point = POINT_CODES[spec.point_code](offset, prior).name
-    least = (
-        f"powf(confidence, {_number(1 / spec.score_powers[0])})" if "objectness" in parts else "confidence"
-    )
-    return {
-        "centre": centre.name,
-        "size": size.name,
-        "point": point,
-        "confidence": confidence,
-        "class_value": stored(parts["classes"], "1 + id" if parts["classes"].has_background else "id"),
-        "screen": stored(screen, "0" if "objectness" in parts else f"{prefix}_best_class(cell)"),
-        "least": {"none": least, "sigmoid": f"{prefix}_logit({least})"}.get(
-            screen.activations[0], "-INFINITY"
-        ),
-    }
+def _identifier(stem: str) -> str:
+    """Names in other scripts would all become underscores, so they get a digest to stay distinct."""
+    plain = re.sub(r"[^a-z0-9]", "_", stem.lower())
+    if not stem.isascii():
+        plain = f"{plain.strip('_')}_{hashlib.sha256(stem.encode(errors='backslashreplace')).hexdigest()[:6]}"
+    return plain if plain[0].isalpha() else f"model_{plain}"
 
 
-def _symbol(text: str) -> Symbol:
-    return Symbol(
-        text,
-        lambda operator, left, right: (
-            f"({left} {operator} {right if isinstance(right, str) else _number(right)})"
-        ),
-    )
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
 
 
-def _number(value: Any) -> str:
-    return f"{float(value)!r}f"
+def _braced(items: Iterable[str]) -> str:
+    return f"{{{_listed(items)}}}"
+
+
+def _lines(items: Iterable[str]) -> str:
+    return ",\n".join(f"    {item}" for item in items)
 
 
 def _string_literal(text: str) -> str:
