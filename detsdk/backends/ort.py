@@ -22,6 +22,7 @@ from detsdk.formats import format_of, onnx_file
 from detsdk.formats.model_file import ModelFile
 from detsdk.graph.proto import messages
 from detsdk.graph.sparse_heads import CUTOFF_INPUT, sparse_heads
+from detsdk.graph.tails import was_cut
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 # The sparse graph is a second copy of the weights, and the last layers are too small a part of a larger model.
@@ -29,19 +30,18 @@ _MOST_SPARSE_BYTES = 40_000_000
 
 
 def load(file: ModelFile, options: RunOptions) -> Backend:
-    # By path, an ONNX file finds its external weights.
-    model = (
-        file.path
-        if file.graph is None or file.path.suffix.lower() == ".onnx"
-        else file.graph.SerializeToString()
-    )
-    return OrtBackend(model, options, format_of(file.path).emulates)
+    emulates = format_of(file.path).emulates
+    if file.graph is None or (file.path.suffix.lower() == ".onnx" and not was_cut(file.graph)):
+        return OrtBackend(file.path, options, emulates)  # by path, it finds its external weights
+    return OrtBackend(file.graph.SerializeToString(), options, emulates, onnx_file.precision_of(file.graph))
 
 
 class OrtBackend(Backend):
     """Runs an ONNX file, or the bytes of a graph that was read from another format."""
 
-    def __init__(self, model: Path | bytes, options: RunOptions, emulates: str | None = None) -> None:
+    def __init__(self, model: Path | bytes, options: RunOptions, emulates: str | None = None, stores: str = "fp32") -> None:
+        """`stores` is the precision of a graph's weights. A file is asked when need be."""
+        self._stores = stores
         check_precision(options, "ONNX Runtime")
         self._device = Device.named(options.device)
         # TensorRT must be told the input's shapes before it starts, so the CPU reads them first.
@@ -68,7 +68,7 @@ class OrtBackend(Backend):
             self._session = TensorRtSession(model, options, self._session, self._input_name, self.input)
 
     def stored_precision(self) -> str:
-        return onnx_file.stored_precision(self._path) if self._path else "fp32"
+        return onnx_file.stored_precision(self._path) if self._path else self._stores
 
     def sparse(self, plan: SparsePlan) -> SparseRun | None:
         if self._source is None or self.input.dtype.itemsize == 2 or not plan.is_one_wide_map:

@@ -56,10 +56,16 @@ def _last_convolutions(model: ir.Model, spec: ModelSpec) -> list[ir.Value]:
         if node is None or node in seen:
             continue
         seen.add(node)
-        if node.op_type == "Conv":
+        if node.op_type == "Conv" and not _follows_softmax(node):
             heads.append(node.outputs[0])
-        elif node.op_type in ("QuantizeLinear", "DequantizeLinear", "ConvInteger", "QLinearConv"):
-            raise ExportError(f"Node {node.name} is quantised. Export from the float model instead.")
         else:
             pending += [value for value in reversed(node.inputs) if value is not None]
     return sorted(heads, key=lambda head: -(static_shape(head) or (0,))[-1])
+
+
+def _follows_softmax(node: ir.Node) -> bool:
+    """As the convolution does that takes the mean of a box's bins."""
+    maker = node.inputs[0].producer() if node.inputs[0] else None
+    if maker is None or maker.op_type not in ("Softmax", "Transpose", "Reshape"):
+        return False
+    return maker.op_type == "Softmax" or _follows_softmax(maker)

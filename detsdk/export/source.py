@@ -2,7 +2,7 @@
 
 That graph is float32, takes RGB / 255 as `images`, and ends at the head convolutions. For the stock
 models it holds only Conv, ConvTranspose, MaxPool, Resize by a factor, Concat, Add, Mul, activations,
-Slice on channels, and Gather for channel shuffles.
+Slice on channels, Gather for channel shuffles, and attention as `graph.attention` writes it.
 """
 
 from dataclasses import dataclass, replace
@@ -22,19 +22,21 @@ from detsdk.formats import FORMATS, format_of
 from detsdk.formats.model_file import ModelFile
 from detsdk.graph.builder import INPUT_NAME, IR_VERSION, OPSET
 from detsdk.graph.edit import apply_rules, copy_of, set_size, tidy
+from detsdk.graph.rewrites.attention import TAKES_ANY_SIZE, free_attention
 from detsdk.graph.rewrites.floats import widen_to_float32
 from detsdk.graph.rewrites.focus import fold_focus_slices
 from detsdk.graph.rewrites.pixels import take_plain_pixels
-from detsdk.graph.rewrites.plain_forms import hard_swish_as_product, resize_by_scales, splits_to_slices
+from detsdk.graph.rewrites.plain_forms import convolve_slices_apart, hard_swish_as_product, resize_by_scales, splits_to_slices
 from detsdk.graph.rewrites.shuffle import alternations_to_shuffles, shuffles_to_gathers
 from detsdk.identify import confirm
 from detsdk.runner import Runner
 from detsdk.spec import DEFAULT_LONG_SIDE, ModelSpec, Preprocess, facts_of
 
 _FOLD_LIMIT = 1 << 26
+_QUANTISED = ("QuantizeLinear", "DequantizeLinear", "ConvInteger", "QLinearConv")
 _TO_PLAIN_FORMS = (
-    fold_focus_slices, resize_by_scales, splits_to_slices, hard_swish_as_product, shuffles_to_gathers,
-    alternations_to_shuffles,
+    free_attention, fold_focus_slices, resize_by_scales, splits_to_slices, convolve_slices_apart,
+    hard_swish_as_product, shuffles_to_gathers, alternations_to_shuffles,
 )  # fmt: skip
 
 
@@ -51,8 +53,8 @@ def read_source(file: ModelFile, original: Runner) -> Source:
     family = FAMILIES.get(original.spec.family)
     if family is None or family.find_heads is None:
         raise ExportError(
-            f"detsdk runs {family.title if family else original.spec.family} files but cannot export them. "
-            "Use their own exporter, such as `yolo export`, and load its result."
+            f"detsdk runs this file ({family.title if family else original.spec.family}) but cannot export it. "
+            "Export from the checkpoint that it was made from."
         )
     if file.graph is None or not format_of(file.path).is_source:
         sources = " ".join(suffix for suffix, kind in FORMATS.items() if kind.is_source)
@@ -65,6 +67,8 @@ def read_source(file: ModelFile, original: Runner) -> Source:
     if spec.sources.get("layout") == "checkpoint":  # built in this form
         return Source(ir.from_proto(file.graph), spec, was_cut=False)
 
+    if quantised := next((node for node in file.graph.graph.node if node.op_type in _QUANTISED), None):
+        raise ExportError(f"Node {quantised.name} is quantised. Export from the float model instead.")
     onnx.load_external_data_for_model(file.graph, str(file.path.parent))
     canvas = spec.size or (DEFAULT_LONG_SIDE, DEFAULT_LONG_SIDE)
     batch = original.backend.input.shape[0] or 1  # its reshapes may hold that, until they are cut off
@@ -109,7 +113,7 @@ def _simplified(proto: onnx.ModelProto, canvas: Size, batch: int) -> ir.Model:
 
 def _takes_any_size(model: ir.Model, spec: ModelSpec) -> bool:
     # A Reshape that is left holds the size that it was simplified at, and might go wrong without failing.
-    if any(node.op_type == "Reshape" for node in model.graph):
+    if any(node.op_type == "Reshape" and not node.meta.get(TAKES_ANY_SIZE) for node in model.graph):
         return False
     freed = copy_of(model)
     set_size(freed, None, batch=1)

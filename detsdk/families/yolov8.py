@@ -1,30 +1,55 @@
-"""Ultralytics' anchor-free detectors. A prediction is a box, class scores, then any keypoints."""
+"""Ultralytics' anchor-free detectors, YOLOv5u to YOLO26, and forks that keep their head, such as YOLOv8-face.
+
+Each cell predicts how far its box reaches on four sides, class scores, then any keypoints. Up to YOLO12, a
+side is a distribution over 16 bins.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from detsdk.errors import UnsupportedModelError
+from detsdk.arrays import Array, Floats
+from detsdk.errors import IdentificationError, UnsupportedModelError
 from detsdk.families.arguments import Arguments
-from detsdk.families.family import Family, Match
+from detsdk.families.family import Cut, Family, Match
 from detsdk.families.geometry import are_near, cell_centres, in_pixels
-from detsdk.families.probe import Probe, are_probabilities
-from detsdk.families.shapes import tilings
-from detsdk.spec import Head, head_names, pack
+from detsdk.families.probe import Outputs, Probe, are_probabilities
+from detsdk.families.shapes import STRIDES, tilings
+from detsdk.pipeline.decode import EVERY_PREDICTION, decode
+from detsdk.pipeline.layouts import cell_count, grid_of
+from detsdk.spec import PER_STRIDE_LAYOUTS, Head, ModelSpec, Part, Role, head_names, pack
 
+_BINS = 16
+_BINNED_BOX = 4 * _BINS
+_VALUES_FIRST = ("planes", "columns")
+_LARGEST_SHARE = 2
 _LEAST_PIXELS = 32  # keypoints cover the canvas, while mask weights and angles stay far below this
+_FOLLOWS_THE_CELLS = 0.8  # the correlation of a place with its cell's
+_LEAST_SPREAD = 0.2  # shares of the canvas have a deviation of 0.29
+# Training starts each class near a logit of -8 or below, and most cells stay there.
+_ABSENT_LOGIT, _ABSENT_SCORE = -4, 0.02
+_ROUGHEST_BINS = 0.8  # the squared step between bins over their variance, which is 2 for unrelated values
+_SUREST_PAIRS = 40
+_LEAST_SHIFT, _MOST_SHIFT = 0.5, 1.3
+_SUM_ROUNDING = 0.05  # of scores at 8 bits
+_NO_ANCHORS = {"anchors": "the family has none"}
 
 
-def decoded_parts(classes: int, landmarks: int, per_point: int = 3) -> dict:  # type: ignore[type-arg]
+def decoded_parts(classes: int, landmarks: int, per_point: int = 3) -> dict[Role, Part]:
     return pack(box=(4, "none"), classes=(classes, "none"), points=(landmarks * per_point, "none"))
 
 
-def planes(strides: tuple[int, ...], widths: tuple[int, ...], landmarks: int, point_code: str) -> Head:
-    """The head convolutions, as they are trained: per stride a box, class scores and any keypoints."""
-    box, classes, points = (*widths, 0)[:3]
+def planes(strides: tuple[int, ...], widths: tuple[int, ...], classes: int, points: tuple[int, ...]) -> Head:
+    """The head convolutions, as they are trained. `points` is their number, and the values of each."""
+    landmarks, per_point = points
+    box = sum(widths) - classes - landmarks * per_point
     parts = pack(
         widths,
         box=(box, "bins" if box > 4 else "none"),
         classes=(classes, "sigmoid"),
-        points=(points, "none", "sigmoid") if points == 3 * landmarks else (points, "none"),
+        points=(landmarks * per_point, "none", *["sigmoid"] * (per_point == 3)),
     )
     return Head(
         layout="planes",
@@ -33,52 +58,224 @@ def planes(strides: tuple[int, ...], widths: tuple[int, ...], landmarks: int, po
         landmarks=landmarks,
         parts=parts,
         box_code="distances",
-        point_code=point_code if landmarks else "pixels",
+        # YOLO26 dropped the bins and changed the keypoints' formula together.
+        point_code="pixels" if not landmarks else "double_cells" if box > 4 else "centred_cells",
     )
 
 
-def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
-    """(V, N) columns, one per cell, whose boxes contain their cell's centre."""
+def _find_heads(spec: ModelSpec, cut: Cut) -> Head:
+    per_point = spec.parts["points"].count // spec.landmarks if spec.landmarks else 2
+    head = planes(spec.strides, cut.widths, len(spec.names), (spec.landmarks, per_point))
+    if spec.landmarks and spec.box_code != "distances":
+        # For zeros, a keypoint lies at its cell's corner or at its centre.
+        points = decode(cut.outputs_for_zeros(), spec, cut.canvas, EVERY_PREDICTION).points
+        assert points is not None
+        centred = points[0, 0, 0] > spec.strides[0] / 4
+        head = replace(head, point_code="centred_cells" if centred else "double_cells")
+    return replace(head, nms=spec.nms)
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
+    found = _decoded(probe) or _raw(probe, arguments)
+    if not isinstance(found, Head):
+        return found
+    return Match(replace(found, nms=probe.stated("end2end") not in (True, "true")), _NO_ANCHORS)
+
+
+def _decoded(probe: Probe) -> Head | None:
+    """One table with a prediction for each cell, whose box contains that cell's centre."""
     for name, shape in probe.shapes.items():
-        for per_cell, strides in tilings(shape[1], probe.canvas) if len(shape) == 2 and shape[0] > 4 else ():
-            table, (centres, stride) = probe.first[name], cell_centres(1, strides, probe.canvas)
-            if per_cell > 1 or not are_probabilities(table[4]):
+        layout: Any
+        for layout, (values, cells) in (("columns", shape), ("decoded", shape[::-1])) if len(shape) == 2 else ():
+            if values <= 4 or not (strides := _strides_of(cells, probe)):
                 continue
-            boxes, code = in_pixels(table[:4].T, probe.canvas)
-            if are_near(boxes[:, :2], centres, np.abs(boxes[:, 2:]) / 2 + stride, code):
-                classes, points, per_point = _counts(table[4:])
-                parts = decoded_parts(classes, points, per_point)
-                head = Head(
-                    layout="columns",
-                    outputs=(name,),
-                    strides=strides,
-                    landmarks=points,
-                    parts=parts,
-                    box_code=code,
+            table = _rows(probe.first[name], layout)
+            if not are_probabilities(table[:, 4]) or not (code := _box_code(table[:, :4], strides, probe)):
+                continue
+            kinds = _kinds(table[:, 4:], cell_centres(1, strides, probe.canvas)[0])
+            tail = kinds.lstrip("s")
+            classes, landmarks = len(kinds) - len(tail), tail.count("pp")
+            # Rows are also what YOLOX and YOLOv6 give, with an objectness that makes their class scores high.
+            if layout == "decoded" and _absent_classes(table[:, 4:]) < max(classes, 1):
+                continue
+            if not classes or tail not in ("pp" * landmarks, "pps" * landmarks):
+                raise UnsupportedModelError(
+                    "The output holds values that are neither class scores nor keypoints, as those of segmentation "
+                    "and rotated boxes do. Of Ultralytics' tasks, only detection and pose are supported."
                 )
-                return Match(head, {"anchors": "the family has none"})
+            in_shares = landmarks and np.median(table[:, 4 + classes]) < _LARGEST_SHARE
+            return Head(
+                layout=layout,
+                outputs=(name,),
+                strides=strides,
+                landmarks=landmarks,
+                parts=decoded_parts(classes, landmarks, 2 + ("s" in tail)),
+                box_code=code,
+                point_code="shares" if in_shares else "pixels",
+            )
     return None
 
 
-def _counts(rows: np.ndarray) -> tuple[int, int, int]:
-    """Classes, keypoints, and the values of each: x and y, with or without a score."""
-    kinds = "".join(
-        "s" if are_probabilities(row) else "p" if row.max() > _LEAST_PIXELS else "?" for row in rows
+def _strides_of(cells: int, probe: Probe) -> tuple[int, ...]:
+    return next((strides for per_cell, strides in tilings(cells, probe.canvas) if per_cell == 1), ())
+
+
+def _rows(output: Floats, layout: str) -> Floats:
+    """As (cell, value)."""
+    return output.reshape(len(output), -1).T if layout in _VALUES_FIRST else output.reshape(-1, output.shape[-1])
+
+
+def _box_code(values: Floats, strides: tuple[int, ...], probe: Probe) -> str | None:
+    centres, stride = cell_centres(1, strides, probe.canvas)
+    boxes, unit = in_pixels(values, probe.canvas)
+    first, second = boxes[:, :2], boxes[:, 2:]
+    # Far corners rise with their cell as the near ones do, and sizes do not.
+    if _move_with_cells(second, centres).all():
+        first, second = (first + second) / 2, second - first
+        code = "corners" if unit == "pixels" else "corner_shares"
+    else:
+        code = unit
+    return code if are_near(first, centres, np.abs(second) / 2 + stride, unit) else None
+
+
+def _move_with_cells(columns: Floats, centres: Floats) -> Array:
+    """For each column, whether it is a place: it rises with its cell along one axis, across the canvas."""
+    values, places = (item - item.mean(axis=0) for item in (columns, centres))
+    spread = values.std(axis=0)
+    covariance = np.einsum("nv,na->va", values, places / places.std(axis=0).clip(1)) / len(values)
+    return (covariance.max(axis=1) > _FOLLOWS_THE_CELLS * spread) & (spread > _LEAST_SPREAD)
+
+
+def _kinds(columns: Floats, centres: Floats) -> str:
+    """A letter for each column: p for a place, s for a score, and ? for anything else."""
+    places = _move_with_cells(columns, centres) | (columns.max(axis=0) > _LEAST_PIXELS)
+    return "".join(
+        "p" if is_place else "s" if are_probabilities(column) else "?"
+        for is_place, column in zip(places, columns.T, strict=True)
     )
-    tail = kinds.lstrip("s")
-    points = tail.count("pp")
-    if tail not in ("pp" * points, "pps" * points):
-        raise UnsupportedModelError(
-            "The output holds values that are neither class scores nor keypoints. Of Ultralytics' tasks, "
-            "only detection and pose are supported."
+
+
+def _absent_classes(columns: Floats) -> int:
+    """How many of the first columns say, at most cells, that nothing is there."""
+    squashed = are_probabilities(columns[:, 0])
+    absent = np.median(columns[:: 1 + len(columns) // 1000], axis=0) < (_ABSENT_SCORE if squashed else _ABSENT_LOGIT)
+    if squashed:
+        absent &= [are_probabilities(column) for column in columns.T]
+    return int(np.cumprod(absent).sum())
+
+
+@dataclass(frozen=True)
+class _Arrangement:
+    layout: Any
+    strides: tuple[int, ...]
+    groups: list[list[str]]
+    """The outputs of each stride, or one group of tables that hold all strides."""
+
+    def finest(self, outputs: Outputs, cells: int) -> Floats:
+        return np.hstack([_rows(outputs[name], self.layout)[:cells] for name in self.groups[0]])
+
+
+def _raw(probe: Probe, arguments: Arguments) -> Head | str | None:
+    """Heads that the graph has not decoded, fused or split, per stride or as tables."""
+    for found in _arrangements(probe):
+        tables = {name: _rows(output, found.layout) for name, output in probe.first.items()}
+        found = replace(found, groups=[_in_order(group, tables) for group in found.groups])
+        widths, *others = {tuple(tables[name].shape[1] for name in group) for group in found.groups}
+        if others or not 0 < len(widths) <= 3:
+            continue
+        rows = found.finest(probe.first, cell_count(probe.canvas, found.strides[0]))
+        box = _BINNED_BOX if widths[0] >= _BINNED_BOX and _are_bins(rows[:, :_BINNED_BOX]) else 4
+        if widths[0] < box or sum(widths) == box or not (absent := _absent_classes(rows[:, box:])):
+            continue
+        squashed = are_probabilities(rows[:, box])
+        # YOLOv6 has plain distances too, but takes other pixels. Its scores have had their sigmoid.
+        if box == 4 and not (probe.stated("task") or (not squashed and _are_distances(found, probe))):
+            continue
+        classes, points = _counts(sum(widths) - box, absent, probe, arguments)
+        head = planes(found.strides, widths, classes, points)
+        if head.widths != widths:
+            return "it has its boxes, but its other outputs are not class scores and keypoints"
+        parts = dict(head.parts)
+        if squashed:
+            parts["classes"] = replace(parts["classes"], activations=("none",))
+        if points[1] == 3 and are_probabilities(rows[:, box + classes + 2 :: 3]):
+            parts["points"] = replace(parts["points"], activations=("none",))
+        outputs = tuple(name for group in found.groups for name in group)
+        return replace(head, layout=found.layout, outputs=outputs, parts=parts)
+    return None
+
+
+def _arrangements(probe: Probe) -> Iterator[_Arrangement]:
+    """The ways to give every output a place."""
+    for layout in ("planes", "cells", "stacked", "columns"):
+        grids = {
+            name: shape[1:] if layout in _VALUES_FIRST else shape[:-1] for name, shape in probe.shapes.items()
+        }
+        if not all(all(shape) for shape in probe.shapes.values()):
+            return
+        if layout in PER_STRIDE_LAYOUTS:
+            forms = {step: (grid_of(probe.canvas, step)[::-1], (cell_count(probe.canvas, step),)) for step in STRIDES}
+            groups = {step: [name for name in grids if grids[name] in forms[step]] for step in STRIDES}
+            groups = {step: group for step, group in groups.items() if group}
+            if len(groups) > 1 and sum(map(len, groups.values())) == len(grids):
+                yield _Arrangement(layout, tuple(groups), list(groups.values()))
+        else:
+            grid, *others = set(grids.values())
+            if not others and len(grid) == 1 and (strides := _strides_of(grid[0], probe)):
+                yield _Arrangement(layout, strides, [list(grids)])
+
+
+def _in_order(names: list[str], tables: dict[str, Floats]) -> list[str]:
+    """Box, classes, keypoints. Rockchip's exports add the sum of the class scores, which says nothing new."""
+    scores = [name for name in names if _absent_classes(tables[name]) == tables[name].shape[1]]
+    scores.sort(key=lambda name: -tables[name].shape[1])
+    if len(scores) == 2 and tables[scores[1]].shape[1] == 1 and are_probabilities(tables[scores[0]]):
+        total = tables[scores[0]].sum(axis=1, keepdims=True).clip(0, 1)
+        if np.abs(total - tables[scores[1]]).mean() < _SUM_ROUNDING * max(total.mean(), _ABSENT_SCORE):
+            names = [name for name in names if name != scores[1]]
+
+    def place(name: str) -> int:
+        table = tables[name]
+        binned = table.shape[1] >= _BINNED_BOX and _are_bins(table[:, :_BINNED_BOX])
+        return 2 if name in scores else 0 if binned else 1 if table.shape[1] == 4 else 3
+
+    return sorted(names, key=place)
+
+
+def _are_bins(logits: Floats) -> bool:
+    """A side's distribution is smooth: neighbouring bins are alike."""
+    sides = logits[:: 1 + len(logits) // 500].reshape(-1, _BINS)
+    smooth = np.square(np.diff(sides)).mean() < _ROUGHEST_BINS * sides.var(axis=1).mean()
+    return bool(smooth) and not are_probabilities(sides[:, :_BINS])
+
+
+def _are_distances(found: _Arrangement, probe: Probe) -> bool:
+    """Where two neighbours see one object, its left side is a cell further from the second, and its right nearer."""
+    across, down = grid_of(probe.canvas, found.strides[0])
+    maps = np.stack([found.finest(run, across * down).reshape(down, across, -1) for run in probe.runs])
+    sure = maps[..., 4 : 4 + _absent_classes(maps[0].reshape(across * down, -1)[:, 4:])].max(axis=3)
+    best = np.argsort(-np.minimum(sure[..., 1:], sure[..., :-1]), axis=None)[:_SUREST_PAIRS]
+    shifts = np.median(np.diff(maps[..., [0, 2]], axis=2).reshape(-1, 2)[best], axis=0) * [1, -1]
+    return bool(((shifts > _LEAST_SHIFT) & (shifts < _MOST_SHIFT)).all())
+
+
+def _counts(values: int, absent: int, probe: Probe, arguments: Arguments) -> tuple[int, tuple[int, int]]:
+    """How the `values` after the box divide into classes, and keypoints of two or three values each."""
+    match arguments.landmarks, probe.stated("kpt_shape"):
+        case None, [int(count), 2 | 3 as each] if 0 < count * each < values:
+            return values - count * each, (count, each)
+    rest = values - absent
+    if not rest or arguments.landmarks == 0 or values == len(arguments.names or probe.stated("names") or ()):
+        return values, (0, 2)
+    fitting = [(rest // each, each) for each in (3, 2) if rest % each == 0]
+    fitting = [points for points in fitting if arguments.landmarks in (None, points[0])]
+    if len(fitting) != 1:
+        raise IdentificationError(
+            f"The model has YOLOv8's boxes, but a probe cannot tell what the last {rest} of the {values} values "
+            "after them are. If they are keypoints, pass landmarks= (--landmarks) with their number, or 0 if they "
+            "are classes. Segmentation and rotated boxes are not supported."
         )
-    return len(kinds) - len(tail), points, 2 + ("s" in tail)
+    return absent, fitting[0]
 
 
-FAMILY = Family(
-    "yolov8",
-    "YOLOv8 and YOLO11",
-    _recognise,
-    lambda spec, cut: planes(spec.strides, cut.widths, spec.landmarks, "double_cells"),
-    decoded_layout="columns",
-)
+FAMILY = Family("yolov8", "YOLOv8 to YOLO26", _recognise, _find_heads, decoded_layout="columns")

@@ -10,6 +10,7 @@ from detsdk.files import read_text
 from detsdk.formats.locate import insist_whole
 from detsdk.formats.spec_file import parse_spec
 from detsdk.formats.table import format_of
+from detsdk.graph.tails import cut_lossy_tail
 from detsdk.spec import ModelSpec, spec_path
 
 if TYPE_CHECKING:
@@ -30,4 +31,8 @@ def read_model(path: Path) -> ModelFile:
     graph, spec = importlib.import_module(f"detsdk.{reader}").read(path) if reader else (None, None)
     if side.exists():
         spec = parse_spec(read_text(side, ModelFileError), f"spec file {side.name}")
+    if graph is not None and path.suffix.lower() == ".onnx":
+        ends = {item.name for item in graph.graph.output}
+        if spec is None or not ends.issuperset(spec.outputs):  # a saved spec may be that of the cut graph
+            cut_lossy_tail(graph)
     return ModelFile(path, graph, spec)

@@ -17,7 +17,11 @@ def read(path: Path) -> tuple[messages.ModelProto, ModelSpec | None]:
 
 
 def stored_precision(path: Path) -> str:
-    graph = _model(path).graph
+    return precision_of(_model(path))
+
+
+def precision_of(model: messages.ModelProto) -> str:
+    graph = model.graph
     if any(node.op_type in _QUANTISED for node in graph.node):
         return "int8"
     return "fp16" if any(tensor.data_type == tensor.FLOAT16 for tensor in graph.initializer) else "fp32"

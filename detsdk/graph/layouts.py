@@ -29,9 +29,8 @@ def in_layout(head: Head, layout: Any) -> Head:
             for role, part in head.parts.items()
         }
     )
-    return replace(
-        head, layout=layout, outputs=("output",), parts=parts, box_code="pixels", point_code="pixels"
-    )
+    name = "output0" if layout == "columns" else "output"  # as each upstream calls it
+    return replace(head, layout=layout, outputs=(name,), parts=parts, box_code="pixels", point_code="pixels")
 
 
 def add_layout(model: ir.Model, head: Head, layout: str, size: Size | None) -> None:

@@ -5,7 +5,7 @@ Most of that time goes to ml_dtypes. The classes are onnx's own, from its genera
 
 import importlib.machinery
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -64,3 +64,30 @@ def attributes(made: messages.NodeProto) -> dict[str, Any]:
 
 def _type(dtype: np.dtype) -> Any:
     return messages.TensorProto.DataType.Value(_TYPES.get(dtype.name, dtype.name.upper()))
+
+
+class Wiring:
+    """Who makes each tensor of a graph."""
+
+    def __init__(self, graph: messages.GraphProto) -> None:
+        self._nodes = list(graph.node)
+        self._makers = {name: index for index, made in enumerate(self._nodes) for name in made.output if name}
+        self.constants = {item.name: item for item in graph.initializer}
+
+    def ancestors(
+        self, names: Iterable[str], goes_on: Callable[[messages.NodeProto], bool] = lambda made: True
+    ) -> list[messages.NodeProto]:
+        """The nodes that `names` come from, in the graph's order, not looking behind those that fail `goes_on`."""
+        pending, found = list(names), set()
+        while pending:
+            index = self._makers.get(pending.pop())
+            if index is not None and index not in found:
+                found.add(index)
+                pending += _reads(self._nodes[index]) if goes_on(self._nodes[index]) else ()
+        return [self._nodes[index] for index in sorted(found)]
+
+
+def _reads(made: messages.NodeProto) -> list[str]:
+    """The branches of an If may read any tensor around them."""
+    inner = (name for item in made.attribute if item.HasField("g") for n in item.g.node for name in _reads(n))
+    return [*made.input, *inner]

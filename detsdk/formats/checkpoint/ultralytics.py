@@ -1,7 +1,6 @@
 """The blocks and heads of the `ultralytics` package, releases 8.0 to 8.4. A new block is one function."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -287,12 +286,13 @@ def _read_head(build: BlockBuilder, head: Module, maps: list[Feature]) -> tuple[
                 x = build.apply(listed[level], x)
             outputs.append(x)
 
-    points: Any = _whole_numbers(head, "kpt_shape") if len(branches) > 2 else (0, 2)
+    points = _whole_numbers(head, "kpt_shape") if len(branches) > 2 else (0, 2)
     widths = (4 * _bins(build, head), int(head.number("nc")), points[0] * points[-1])[: len(branches)]
     if [x.channels for x in outputs] != [*widths] * len(maps) or points[1:] not in ((2,), (3,)):
         raise head.refusal("its channels are not a box, classes and keypoints")
-    code = "centred_cells" if head.kind == "Pose26" else "double_cells"
-    return outputs, replace(yolov8.planes(strides, widths, points[0], code), nms=not taken)
+    facts = replace(yolov8.planes(strides, widths, widths[1], points), nms=not taken)
+    code = {"Pose": "double_cells", "Pose26": "centred_cells"}.get(head.kind, facts.point_code)
+    return outputs, replace(facts, point_code=code)
 
 
 def _bins(build: BlockBuilder, head: Module) -> int:

@@ -1,0 +1,89 @@
+"""YOLO files that choose their own boxes, by NMS or as an end-to-end head does, and list them.
+
+An ONNX file seldom comes here, because it is cut before that choice as it is read.
+"""
+
+import numpy as np
+
+from detsdk.arrays import Floats
+from detsdk.errors import IdentificationError
+from detsdk.families.arguments import Arguments
+from detsdk.families.family import Family, Match
+from detsdk.families.geometry import in_pixels
+from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.shapes import tilings
+from detsdk.spec import Head, Part, Role, pack
+
+_STRIDES = (32,)  # its rows belong to no cell, so this only aligns the canvas
+_MOST_ROWS = 3000
+_MOST_PHOTOGRAPHS = 8
+_NEARLY_ALL = 0.9  # the least sure rows of an end-to-end head can be inside out
+_ONE = (1, "none")
+# YOLOv7's rows start with the index of their image.
+_YOLOV7: dict[Role, Part] = {
+    "box": Part(0, 1, 4, ("none",)),
+    "class_id": Part(0, 5, 1, ("none",)),
+    "classes": Part(0, 6, 1, ("none",)),
+}
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
+    (name, shape), *others = probe.shapes.items()
+    if others or len(shape) != 2 or shape[0] > _MOST_ROWS:
+        return None
+    match probe.stated("kpt_shape"):
+        case [int(landmarks), 2 | 3 as each] if landmarks > 0:
+            points = landmarks * each
+        case _:
+            landmarks = points = 0
+    parts = pack(box=(4, "none"), classes=_ONE, class_id=_ONE, points=(points, "none"))
+    if shape[1] == 7 and not points:
+        parts = _YOLOV7
+    elif shape[1] != 6 + points:
+        return None
+    pictures = (probe.on_canvas(photograph) for photograph in probe.photographs[:_MOST_PHOTOGRAPHS])
+    tables = [run[name] for run in (*probe.runs, *map(probe.run, pictures))]
+    if len(set(map(len, tables))) == 1 and any(tilings(shape[0], probe.canvas)) and shape[0] % 100:
+        return None  # a prediction for each cell
+    rows = np.concatenate(tables)
+    rows = rows[rows.any(axis=1)]  # a list of fixed length is filled up with zeros
+    if not len(rows):
+        if not probe.stated("task"):
+            return "it lists no box in the probe's pictures; pass images= (--images) with some that it knows"
+        code, highest = "corners", 0  # Ultralytics' own order
+    elif _is_list(rows, parts):
+        box = rows[:, parts["box"].start : parts["box"].end]
+        code = "corners" if in_pixels(box[:, ::-1], probe.canvas)[1] == "pixels" else "corner_shares"
+        highest = int(rows[:, parts["class_id"].start].max())
+    else:
+        return None
+    names = arguments.names or probe.stated("names")
+    if not isinstance(names, tuple | list | dict) or len(names) <= highest:
+        raise IdentificationError(
+            f"The model lists its final boxes, which does not show how many classes it has (at least {highest + 1}). "
+            "Pass names= (--names) with one name for each class."
+        )
+    in_shares = points and len(rows) and np.median(rows[:, 6]) < 1
+    head = Head(
+        layout="final",
+        outputs=(name,),
+        strides=_STRIDES,
+        landmarks=landmarks,
+        parts=parts,
+        box_code=code,
+        point_code="shares" if in_shares else "pixels",
+        nms=False,
+        listed_classes=len(names),
+    )
+    return Match(head, {"anchors": "applied inside the graph"})
+
+
+def _is_list(rows: Floats, parts: dict[Role, Part]) -> bool:
+    """Two corners in order, a probability and a whole class id."""
+    box, score, class_id = (rows[:, parts[role].start : parts[role].end] for role in ("box", "classes", "class_id"))
+    ordered = (box[:, 2:] > box[:, :2]).all(axis=1).mean() >= _NEARLY_ALL
+    whole = (class_id == np.rint(class_id)).all() and class_id.min() >= 0
+    return bool(ordered and whole and are_probabilities(score) and not rows[:, : parts["box"].start].any())
+
+
+FAMILY = Family("final", "YOLO with its final boxes listed", _recognise)
