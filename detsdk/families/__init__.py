@@ -1,6 +1,6 @@
 """All that detsdk knows of particular detectors. docs/development.md shows how to add one."""
 
-from detsdk.families import fastestdet, yolov5, yolov8
+from detsdk.families import fastestdet, final, yolov5, yolov8
 
 FAMILIES = {
     family.name: family
@@ -8,6 +8,7 @@ FAMILIES = {
         yolov5.FAMILY,
         yolov8.FAMILY,
         fastestdet.FAMILY,
+        final.FAMILY,
     )
 }
 NAMED_ANCHORS = {name: held for family in FAMILIES.values() for name, held in family.named_anchors.items()}

@@ -13,6 +13,7 @@ from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.families.family import Family, Match
 from detsdk.families.probe import UNLIKELY_CANVAS, Probe
 from detsdk.formats.metadata import class_names, stated, stated_size
+from detsdk.graph.tails import CUT_KEY
 from detsdk.identify.arguments import insist_applied
 from detsdk.identify.feeding import adapted, insist_takes_images, probe_of
 from detsdk.spec import MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
@@ -50,6 +51,7 @@ def recognise(backend: Backend, arguments: Arguments) -> ModelSpec:
             **dict.fromkeys([*feed, *facts_of(match.head, Head)], "the family's rule"),
             **dict.fromkeys(("family", "activation", "parts"), _PROBE),
             **dict.fromkeys(("layout", "outputs", "strides"), "output shapes"),
+            **({"outputs": backend.metadata[CUT_KEY]} if CUT_KEY in backend.metadata else {}),
             **dict.fromkeys(("channels", "precision"), _GRAPH),
             **({"channel_order": "the model's input"} if backend.input.channel_order else {}),
             "names": names_source,
@@ -68,10 +70,6 @@ def _refuse_other_tasks(metadata: Mapping[str, str]) -> None:
     if task in ("segment", "obb", "classify"):
         raise UnsupportedModelError(
             f"The model's task is {task}. Only detection and pose models are supported."
-        )
-    if stated(metadata, "end2end") in (True, "true"):
-        raise UnsupportedModelError(
-            "The model chooses its own final boxes (end2end). Export it again with nms=False and end2end=False."
         )
 
 
