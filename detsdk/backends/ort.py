@@ -39,7 +39,9 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 class OrtBackend(Backend):
     """Runs an ONNX file, or the bytes of a graph that was read from another format."""
 
-    def __init__(self, model: Path | bytes, options: RunOptions, emulates: str | None = None, stores: str = "fp32") -> None:
+    def __init__(
+        self, model: Path | bytes, options: RunOptions, emulates: str | None = None, stores: str = "fp32"
+    ) -> None:
         """`stores` is the precision of a graph's weights. A file is asked when need be."""
         self._stores = stores
         check_precision(options, "ONNX Runtime")

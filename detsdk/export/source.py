@@ -26,7 +26,12 @@ from detsdk.graph.rewrites.attention import TAKES_ANY_SIZE, free_attention
 from detsdk.graph.rewrites.floats import widen_to_float32
 from detsdk.graph.rewrites.focus import fold_focus_slices
 from detsdk.graph.rewrites.pixels import take_plain_pixels
-from detsdk.graph.rewrites.plain_forms import convolve_slices_apart, hard_swish_as_product, resize_by_scales, splits_to_slices
+from detsdk.graph.rewrites.plain_forms import (
+    convolve_slices_apart,
+    hard_swish_as_product,
+    resize_by_scales,
+    splits_to_slices,
+)
 from detsdk.graph.rewrites.shuffle import alternations_to_shuffles, shuffles_to_gathers
 from detsdk.identify import confirm
 from detsdk.runner import Runner

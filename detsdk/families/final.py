@@ -80,7 +80,9 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
 
 def _is_list(rows: Floats, parts: dict[Role, Part]) -> bool:
     """Two corners in order, a probability and a whole class id."""
-    box, score, class_id = (rows[:, parts[role].start : parts[role].end] for role in ("box", "classes", "class_id"))
+    box, score, class_id = (
+        rows[:, parts[role].start : parts[role].end] for role in ("box", "classes", "class_id")
+    )
     ordered = (box[:, 2:] > box[:, :2]).all(axis=1).mean() >= _NEARLY_ALL
     whole = (class_id == np.rint(class_id)).all() and class_id.min() >= 0
     return bool(ordered and whole and are_probabilities(score) and not rows[:, : parts["box"].start].any())

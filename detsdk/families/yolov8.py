@@ -86,7 +86,9 @@ def _decoded(probe: Probe) -> Head | None:
     """One table with a prediction for each cell, whose box contains that cell's centre."""
     for name, shape in probe.shapes.items():
         layout: Any
-        for layout, (values, cells) in (("columns", shape), ("decoded", shape[::-1])) if len(shape) == 2 else ():
+        for layout, (values, cells) in (
+            (("columns", shape), ("decoded", shape[::-1])) if len(shape) == 2 else ()
+        ):
             if values <= 4 or not (strides := _strides_of(cells, probe)):
                 continue
             table = _rows(probe.first[name], layout)
@@ -122,7 +124,9 @@ def _strides_of(cells: int, probe: Probe) -> tuple[int, ...]:
 
 def _rows(output: Floats, layout: str) -> Floats:
     """As (cell, value)."""
-    return output.reshape(len(output), -1).T if layout in _VALUES_FIRST else output.reshape(-1, output.shape[-1])
+    return (
+        output.reshape(len(output), -1).T if layout in _VALUES_FIRST else output.reshape(-1, output.shape[-1])
+    )
 
 
 def _box_code(values: Floats, strides: tuple[int, ...], probe: Probe) -> str | None:
@@ -158,7 +162,9 @@ def _kinds(columns: Floats, centres: Floats) -> str:
 def _absent_classes(columns: Floats) -> int:
     """How many of the first columns say, at most cells, that nothing is there."""
     squashed = are_probabilities(columns[:, 0])
-    absent = np.median(columns[:: 1 + len(columns) // 1000], axis=0) < (_ABSENT_SCORE if squashed else _ABSENT_LOGIT)
+    absent = np.median(columns[:: 1 + len(columns) // 1000], axis=0) < (
+        _ABSENT_SCORE if squashed else _ABSENT_LOGIT
+    )
     if squashed:
         absent &= [are_probabilities(column) for column in columns.T]
     return int(np.cumprod(absent).sum())
@@ -214,7 +220,10 @@ def _arrangements(probe: Probe) -> Iterator[_Arrangement]:
         if not all(all(shape) for shape in probe.shapes.values()):
             return
         if layout in PER_STRIDE_LAYOUTS:
-            forms = {step: (grid_of(probe.canvas, step)[::-1], (cell_count(probe.canvas, step),)) for step in STRIDES}
+            forms = {
+                step: (grid_of(probe.canvas, step)[::-1], (cell_count(probe.canvas, step),))
+                for step in STRIDES
+            }
             groups = {step: [name for name in grids if grids[name] in forms[step]] for step in STRIDES}
             groups = {step: group for step, group in groups.items() if group}
             if len(groups) > 1 and sum(map(len, groups.values())) == len(grids):

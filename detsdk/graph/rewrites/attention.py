@@ -69,7 +69,9 @@ def _restate(model: ir.Model, weights: ir.Node, total: ir.Node) -> None:
     else:
         (conv,) = convolutions
         terms = (form.separate(np.asarray(constant(item))) for item in conv.inputs[1:])
-        query, key, value = (op("Conv", conv.inputs[0], *own, **conv.attributes) for own in zip(*terms, strict=True))
+        query, key, value = (
+            op("Conv", conv.inputs[0], *own, **conv.attributes) for own in zip(*terms, strict=True)
+        )
     total.replace_input_with(side, form.attend(op, query, key, value))
     position.replace_input_with(0, value)
 
@@ -132,7 +134,9 @@ def _agrees(form: Attention, region: list[ir.Node], mixed: ir.Value, values: ir.
             ends = np.cumsum([shape[axis] for shape in shapes])
             results = np.split(held[node.inputs[0]], ends[:-1], axis)
         else:
-            results = [_COMPUTE[node.op_type](*inputs, **{key: attribute(node, key) for key in node.attributes})]
+            results = [
+                _COMPUTE[node.op_type](*inputs, **{key: attribute(node, key) for key in node.attributes})
+            ]
         held.update(zip(node.outputs, results, strict=True))
     maps = [held[node.outputs[0]] for node in region if node.op_type == "Conv"]
     if len(maps) == 1:
