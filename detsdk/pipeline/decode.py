@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detsdk.arrays import Array, Cells, Floats, Size
+from detsdk.arrays import Array, Cells, Floats, Indices, Size
 from detsdk.pipeline.activations import ACTIVATIONS, cutoff
 from detsdk.pipeline.box_codes import BOX_CODES, POINT_CODES, Prior
 from detsdk.pipeline.layouts import grid_of, level_views
@@ -22,6 +22,8 @@ class Candidates:
     centre: Floats
     size: Floats
     stride: Floats
+    anchor: Indices
+    """Which of its cell's predictions each is."""
     objectness: Floats | None
     """(N, 1)"""
     class_scores: Floats
@@ -49,7 +51,7 @@ def decode(
 ) -> Candidates:
     """The predictions for one image whose confidence may exceed `threshold`."""
     screen, least = screening(head, threshold)
-    values, geometry = [], []
+    values, geometry, anchors = [], [], []
     for level, (views, held) in enumerate(_levels(outputs, head, canvas)):
         stride, scores = head.strides[level], views[screen.output][..., screen.start : screen.end]
         # NaN is kept, so that verification sees it.
@@ -61,12 +63,14 @@ def decode(
             place[:, 3:] = np.asarray(head.anchors[level], np.float32)[anchor]
         values.append([view[anchor, cell] for view in views])
         geometry.append(place)
+        anchors.append(anchor)
     tensors = [np.concatenate(levels, dtype=np.float32) for levels in zip(*values, strict=True)]
     place = np.concatenate(geometry)
     stored = {role: tensors[part.output][:, part.start : part.end] for role, part in head.parts.items()}
     return _located(
         stored,
         head,
+        np.concatenate(anchors),
         Prior(
             place[:, :2] * place[:, 2:3],
             place[:, 2:3],
@@ -90,7 +94,7 @@ def _levels(
     return [(views[start : start + count], sparse[start].places) for start in range(0, len(views), count)]
 
 
-def _located(stored: dict, head: Head, prior: Prior) -> Candidates:  # type: ignore[type-arg]
+def _located(stored: dict, head: Head, anchor: Indices, prior: Prior) -> Candidates:  # type: ignore[type-arg]
     first = {role: ACTIVATIONS[part.activations[0]] for role, part in head.parts.items()}
     last = {role: ACTIVATIONS[part.activations[-1]] for role, part in head.parts.items()}
     box = first["box"](stored["box"])
@@ -107,4 +111,4 @@ def _located(stored: dict, head: Head, prior: Prior) -> Candidates:  # type: ign
     classes = first["classes"](stored["classes"])
     if head.listed_classes:
         classes = classes * (np.rint(stored["class_id"]) == np.arange(head.listed_classes))
-    return Candidates(centre, size, prior.stride[:, 0], objectness, classes, points, point_scores)
+    return Candidates(centre, size, prior.stride[:, 0], anchor, objectness, classes, points, point_scores)
