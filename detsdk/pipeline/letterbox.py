@@ -51,10 +51,10 @@ class Letterbox:
         left, top = self.offset
         return slice(top, top + self.inner[1]), slice(left, left + self.inner[0])
 
-    def resize(self, image: Array) -> Array:
+    def resize(self, image: Array, into: Array | None = None) -> Array:
         if self.inner == self.source:
             return image
-        return cv2.resize(image, self.inner, interpolation=cv2.INTER_LINEAR)
+        return cv2.resize(image, self.inner, into, interpolation=cv2.INTER_LINEAR)
 
     def apply(self, image: Array, fill: int) -> Array:
         """The canvas as a BGR picture."""

@@ -27,7 +27,16 @@ class TensorWriter:
 
     def write(self, image: Array, letterbox: Letterbox) -> Array:
         """A batch of one, valid until this thread's next call."""
-        tensor, pixels = self._padded(letterbox), letterbox.resize(image)
+        tensor = self._padded(letterbox)
+        if tensor.dtype == np.uint8 and self._channels_last and self._feed.channels == 3:
+            window = tensor[0][letterbox.window]  # OpenCV writes into it, row stride and all
+            pixels = letterbox.resize(image, window)
+            if self._feed.channel_order == "rgb":
+                cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, window)
+            elif pixels is not window:
+                window[:] = pixels
+            return tensor
+        pixels = letterbox.resize(image)
         planes = [cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)] if self._feed.channels == 1 else cv2.split(pixels)
         for channel, plane in enumerate(planes[::-1] if self._feed.channel_order == "rgb" else planes):
             window = (tensor[0, ..., channel] if self._channels_last else tensor[0, channel])[
