@@ -48,6 +48,8 @@ class InputInfo:
     dtype: np.dtype
     channel_order: Literal["rgb", "bgr"] | None = None
     """Set where the runtime or the file itself settles it."""
+    quantised: bool = False
+    """Set where its bytes stand for 0 to 1, so that it takes the channel order that its family does."""
 
     @property
     def channels_last(self) -> bool:

@@ -34,7 +34,7 @@ def insist_takes_images(backend: Backend) -> None:
 def adapted(feed: Preprocess, backend: Backend) -> Preprocess:
     """A family's way of feeding, with what the file itself settles."""
     taken = backend.input
-    if taken.dtype == np.uint8 and taken.channels == 3 and not taken.channel_order:
+    if taken.dtype == np.uint8 and taken.channels == 3 and not (taken.channel_order or taken.quantised):
         raise UnsupportedModelError(
             "The model takes uint8 pixels and nothing states their channel order. Put its spec beside it."
         )
