@@ -1,0 +1,56 @@
+"""Reads a FlatBuffer without its schema's classes. Tables are positions, and fields go by their number.
+
+An offset that leads outside the data raises one of DAMAGE.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Array
+
+DAMAGE = (struct.error, ValueError, IndexError)
+
+
+class Flatbuffer:
+    def __init__(self, data: bytes | bytearray) -> None:
+        self.data = data
+        self.root = self.follow(0)
+
+    def follow(self, position: int) -> int:
+        return position + self._at(position, "<I")
+
+    def slot(self, table: int, field: int) -> int:
+        """Where a field is, or 0 if it or its table is absent."""
+        if not table:
+            return 0
+        vtable, entry = table - self._at(table, "<i"), 4 + 2 * field
+        offset = self._at(vtable + entry, "<H") if entry < self._at(vtable, "<H") else 0
+        return table + offset if offset else 0
+
+    def child(self, table: int, field: int) -> int:
+        """Where a field's table, vector or string is, or 0."""
+        position = self.slot(table, field)
+        return position and self.follow(position)
+
+    def number(self, table: int, field: int, form: str, default: int = 0) -> Any:
+        position = self.slot(table, field)
+        return self._at(position, form) if position else default
+
+    def numbers(self, table: int, field: int, dtype: str) -> Array:
+        """A view of a vector, which can be written to if the data can."""
+        vector = self.child(table, field)
+        return np.frombuffer(self.data, dtype, vector and self._at(vector, "<I"), vector + 4)
+
+    def tables(self, table: int, field: int) -> list[int]:
+        offsets = self.numbers(table, field, "<u4")
+        return (offsets + (self.child(table, field) + 4 + 4 * np.arange(len(offsets)))).tolist()
+
+    def text(self, table: int, field: int) -> str:
+        return self.numbers(table, field, "u1").tobytes().decode()
+
+    def _at(self, position: int, form: str) -> Any:
+        if position < 0:  # struct would count from the end
+            raise ValueError("an offset points before the start")
+        return struct.unpack_from(form, self.data, position)[0]
