@@ -97,7 +97,7 @@ def export_model(
         raise OptionError(f"Calibration images have no use for {to} at {precision}. Leave them out.")
     samples = () if calibration is None else tuple(list_images(calibration))
     photos = list(arguments.images)
-    quantised = precision in target.calibrated and target.quantise is not None
+    quantised = target.quantises(precision)
     if quantised and not samples:
         raise OptionError(
             f"{precision} needs value ranges. Pass calibration= (--calibration) with 20 to 50 typical images."

@@ -1,10 +1,11 @@
 """Runs a graph that is still being worked on, and measures what its tensors hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
+from detsdk.arrays import Array
 from detsdk.backends.base import Backend, RunOptions
 from detsdk.backends.ort import OrtBackend
 from detsdk.graph.edit import copy_of, is_feature_map, to_proto
@@ -26,11 +27,17 @@ def calibrate(model: ir.Model, spec: ModelSpec, images: Iterable[Path]) -> dict[
     exposed.graph.outputs.clear()
     exposed.graph.outputs.extend(filter(is_feature_map, values))
     seen = {str(value.name): Observed() for value in exposed.graph.outputs}
-    backend, writer = backend_for(exposed), TensorWriter(spec)
-    for image in map(load_image, images):
-        letterbox = Letterbox.for_image(image, spec.size or spec.long_side, spec)
-        for observed, output in zip(
-            seen.values(), backend.run(writer.write(image, letterbox), list(seen)), strict=True
-        ):
+    backend = backend_for(exposed)
+    for tensor in calibration_tensors(spec, images):
+        for observed, output in zip(seen.values(), backend.run(tensor, list(seen)), strict=True):
             observed.add(output)
     return seen
+
+
+def calibration_tensors(
+    spec: ModelSpec, images: Iterable[Path], channels_last: bool = False
+) -> Iterator[Array]:
+    """Each is valid until the next."""
+    writer = TensorWriter(spec, channels_last)
+    for image in map(load_image, images):
+        yield writer.write(image, Letterbox.for_image(image, spec.size or spec.long_side, spec))

@@ -20,6 +20,7 @@ from detsdk.formats.table import format_of, weights_of
 from detsdk.graph.edit import set_size
 from detsdk.graph.layouts import add_layout, in_layout
 from detsdk.graph.rewrites.pixels import reverse_input_channels
+from detsdk.graph.rewrites.split_heads import split_heads
 from detsdk.identify import confirm
 from detsdk.runner import Runner
 from detsdk.spec import Head, ModelSpec, facts_of, spec_path
@@ -40,11 +41,12 @@ def write(
     graph, size, name = source.graph, reference.size, reference.path.name
     layout = FAMILIES[source.spec.family].decoded_layout if layout == "decoded" else layout
     calibrated = precision in target.calibrated
-    lossy = precision != "fp32" and not (calibrated and target.quantise is None)
+    lossy = precision != "fp32" and (target.quantises(precision) or not calibrated)
     check = make_check(reference, name)
+    head = split_heads(graph, source.spec) if target.splits_heads else source.spec
     spec = replace(
         source.spec,
-        **facts_of(in_layout(source.spec, layout), Head),
+        **facts_of(in_layout(head, layout), Head),
         size=None if isinstance(size, int) else size,
         long_side=size if isinstance(size, int) else max(size),
         channel_order=target.channel_order,
@@ -64,7 +66,7 @@ def write(
         target.quantise(graph, calibrate(graph, spec, calibration))
     trunk = set(graph.graph)
     if not target.adds_layout:
-        add_layout(graph, source.spec, layout, spec.size)
+        add_layout(graph, head, layout, spec.size)
         set_size(graph, spec.size)
 
     written = target.write(Job(graph, trunk, spec, folder, reference.path.stem, destination, calibration))

@@ -35,6 +35,7 @@ FORMATS = {
     ".pt": Format("formats.checkpoint", is_source=True),
     ".param": Format(backend="backends.ncnn", weights_suffix=".bin", may_crash=True),
     ".mnn": Format("formats.mnn_file", "backends.mnn", holds_spec=True, may_crash=True),
+    ".tflite": Format("formats.litert", "backends.litert", holds_spec=True),
     ".prototxt": Format(
         "nnie.caffe",
         "nnie.emulator",

@@ -1,5 +1,6 @@
 """Notes what a tensor holds on calibration images, and chooses the 8-bit grid that loses least of it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -34,15 +35,18 @@ class Grid:
 class Observed:
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
     channel_means: Array = field(default_factory=lambda: np.zeros(1))
+    extremes: tuple[float, float] = (0.0, 0.0)
     images: int = 0
 
-    def add(self, values: Array) -> None:
-        step = values.size // _SAMPLES_PER_IMAGE * 2 + 1  # odd, so that it does not keep to some columns
+    def add(self, values: Array, channel_axis: int = 1) -> None:
+        step = values.size // _SAMPLES_PER_IMAGE * 2 + 1
+        while math.gcd(step, values.shape[-1]) > 1:  # or it would keep to some columns or channels
+            step += 2
         self.counts += np.bincount(values.ravel()[::step].view(np.uint32) >> 16, minlength=_BINS)
+        self.extremes = min(self.extremes[0], float(values.min())), max(self.extremes[1], float(values.max()))
         self.images += 1
-        self.channel_means = (
-            self.channel_means + (values.mean(axis=(0, 2, 3)) - self.channel_means) / self.images
-        )
+        means = np.moveaxis(values, channel_axis, -1).mean(axis=tuple(range(values.ndim - 1)))
+        self.channel_means = self.channel_means + (means - self.channel_means) / self.images
 
 
 def best_grid(counts: Array, effect: Callable[[Array], Array]) -> Grid:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from detsdk.graph.ranges import Observed
 
-TARGETS = ("onnx", "ncnn", "mnn", "nnie", "tnn", "tensorrt", "coreml", "torchscript")
+TARGETS = ("onnx", "ncnn", "mnn", "litert", "nnie", "tnn", "tensorrt", "coreml", "torchscript")
 _ELSEWHERE = {"nnie": "detsdk.nnie.target"}
 
 
@@ -58,10 +58,17 @@ class Target:
     rewrites: "Callable[[ModelSpec], Iterable[Callable[[ir.Model], None]]]" = lambda spec: ()
     """Applied in turn to the graph that ends at the heads, with shapes inferred after each."""
     quantise: "Callable[[ir.Model, Mapping[str, Observed]], None] | None" = None
-    """At a calibrated precision, this follows the rewrites. Without it, the files are float32 for a later tool."""
+    """At a calibrated precision, this follows the rewrites."""
+    writer_quantises: bool = False
+    """Set if `write` quantises instead. With neither, the files are float32 for a later tool."""
+    splits_heads: bool = False
+    """Set if boxes, scores and landmarks are to have an output each."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
     adds_layout: bool = False
     """Set if the writer takes the graph cut at the heads, and lays the outputs out itself."""
+
+    def quantises(self, precision: str) -> bool:
+        return precision in self.calibrated and (self.writer_quantises or self.quantise is not None)
 
 
 def target_named(name: str) -> Target:

@@ -6,13 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from detsdk.arrays import Array
-from detsdk.graph.edit import attribute, constant_input, insert, is_feature_map, new_constant, tidy
+from detsdk.graph.edit import constant_input, insert, is_feature_map, new_constant, tidy
 from detsdk.graph.ranges import Grid, Observed, best_grid
+from detsdk.graph.rounding import round_weights
 from detsdk.pipeline.activations import sigmoid
 
 # x86 CPUs without VNNI add pairs of products in 16 bits, which saturates unless weights keep to 7 bits.
 _WEIGHT_LIMIT = 64
-_BIAS_LIMIT = 1 << 30
 _PIXEL_GRID, _GATE_GRID = Grid(1 / 255, 0), Grid(1 / 256, 0)
 _MOVES_VALUES = ("MaxPool", "Resize", "Slice", "Gather", "SpaceToDepth")
 _CLAMPS = ("Relu", "Clip")
@@ -36,7 +36,7 @@ def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
         source, result = node.inputs[0], node.outputs[0]
         readers = [reader.op_type for reader in result.consumers()]
         if node.op_type == "Conv" and source in grids:
-            _quantise_weights(model, node, grids[source], observed[str(source.name)].channel_means)
+            _quantise_weights(model, node, grids[source], observed[str(source.name)])
         if node.op_type in _MOVES_VALUES and source in grids:
             grids[result] = grids[source]
         elif node.op_type in _GATES:
@@ -60,23 +60,17 @@ def _round_to(model: ir.Model, value: ir.Value, grid: Grid) -> None:
         reader.replace_input_with(position, insert(model, None, "DequantizeLinear", packed, *settings))
 
 
-def _quantise_weights(model: ir.Model, conv: ir.Node, source: Grid, input_means: Array) -> None:
-    """One scale per output channel. The bias takes up the mean error that rounding the weights causes."""
+def _quantise_weights(model: ir.Model, conv: ir.Node, source: Grid, inputs: Observed) -> None:
     weights, bias = constant_input(conv, 1), constant_input(conv, 2)
     if weights is None:
         return
     bias = np.zeros(len(weights)) if bias is None else bias
-    fewest = np.maximum(np.abs(bias) / (source.scale * _BIAS_LIMIT), 1e-9)
-    scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / _WEIGHT_LIMIT, fewest).astype(np.float32)
-    steps = np.rint(weights / scales[:, None, None, None])
-    groups = attribute(conv, "group", 1)
-    means = np.repeat(input_means.reshape(groups, -1), len(weights) // groups, axis=0)
-    drift = ((steps * scales[:, None, None, None] - weights).sum(axis=(2, 3)) * means).sum(axis=1)
+    steps, scales, bias = round_weights(weights, bias, source.scale, inputs, _WEIGHT_LIMIT)
     bias_scales = scales * np.float32(source.scale)
     conv.resize_inputs(3)
     for position, whole, scale in (
         (1, steps.astype(np.int8), scales),
-        (2, np.rint((bias - drift) / bias_scales).astype(np.int32), bias_scales),
+        (2, np.rint(bias / bias_scales).astype(np.int32), bias_scales),
     ):
         zero = np.zeros(len(scale), whole.dtype)
         conv.replace_input_with(position, insert(model, conv, "DequantizeLinear", whole, scale, zero, axis=0))

@@ -1,0 +1,54 @@
+"""Tries a model in a child process first. LiteRT checks a file's structure, but trusts many of its numbers."""
+
+import hashlib
+import os
+import subprocess
+import sys
+
+from detsdk.errors import ModelFileError
+
+_SECONDS = 120
+_FROZEN = getattr(sys, "frozen", False)  # a bundled application has no Python to start
+# An exception is left for the parent to meet and report.
+_CHILD = """
+import json, sys
+import numpy
+from ai_edge_litert.interpreter import Interpreter
+data = sys.stdin.buffer.read()
+try:
+    model = Interpreter(model_content=data, num_threads=1)
+    for shape in json.loads(sys.argv[1]):
+        image = model.get_input_details()[0]
+        model.resize_tensor_input(image["index"], shape)
+        model.allocate_tensors()
+        pixels = numpy.resize(numpy.arange(251, dtype="uint8"), shape)
+        model.set_tensor(image["index"], pixels.astype(image["dtype"]))
+        model.invoke()
+        [model.get_tensor(output["index"]) for output in model.get_output_details()]
+    del model
+except Exception:
+    pass
+"""
+_survivors: set[bytes] = set()
+
+
+def insist_survives(data: bytes, shapes: list[list[int]], name: str) -> None:
+    """Each model is tried once in a process, on inputs of these shapes."""
+    digest = hashlib.sha256(data).digest()
+    if _FROZEN or digest in _survivors:
+        return
+    try:
+        status = subprocess.run(
+            [sys.executable, "-P", "-c", _CHILD, str(shapes)],
+            input=data,
+            capture_output=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+            timeout=_SECONDS,
+        ).returncode
+    except subprocess.TimeoutExpired as error:
+        raise ModelFileError(f"{name} is damaged: it hangs LiteRT. Copy or export it again.") from error
+    if status not in (0, 1):  # 1 is Python's own, from a child that could not import LiteRT
+        raise ModelFileError(
+            f"{name} is damaged: it crashes LiteRT (status {status}). Copy or export it again."
+        )
+    _survivors.add(digest)

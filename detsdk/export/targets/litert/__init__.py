@@ -1,0 +1,39 @@
+"""LiteRT, written directly from plain steps, with the spec in the file's metadata."""
+
+from detsdk.export.running import calibration_tensors
+from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets.litert.file import serialised
+from detsdk.export.targets.litert.heads import head_grids
+from detsdk.export.targets.litert.precision import halve_weights, quantise
+from detsdk.export.targets.litert.translation import translate
+from detsdk.graph.edit import set_size
+from detsdk.graph.lowering import lower
+from detsdk.graph.rewrites.upsample import convolve_before_upsampling
+from detsdk.pipeline.letterbox import round_up
+from detsdk.spec import METADATA_KEY
+
+
+def write(job: Job) -> Written:
+    spec = job.spec
+    side = round_up(spec.long_side, spec.alignment)
+    set_size(job.graph, spec.size or (side, side))
+    graph = translate(lower(job.graph, "LiteRT", job.trunk), any_canvas=spec.size is None)
+    if spec.precision == "fp16":
+        halve_weights(graph)
+    elif spec.precision == "int8":
+        quantise(graph, calibration_tensors(spec, job.calibration, channels_last=True), head_grids(spec))
+    path = job.folder / f"{job.stem}.tflite"
+    path.write_bytes(serialised(graph, {METADATA_KEY: spec.to_json()}))
+    return Written(path)
+
+
+TARGET = Target(
+    write,
+    layouts=("cells",),
+    precisions=("fp32", "fp16", "int8"),
+    calibrated=("int8",),
+    rewrites=lambda spec: () if spec.precision == "int8" else (convolve_before_upsampling,),
+    writer_quantises=True,
+    splits_heads=True,
+    adds_layout=True,
+)

@@ -1,0 +1,67 @@
+"""A LiteRT graph while it is being written: tensors, and built-in operators in the order that they run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.graph.steps import Shape
+
+
+class HoldsSizeError(Exception):
+    """A graph for any canvas has met an operator that is right on only one."""
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Shape
+    dtype: type = np.float32
+    data: Array | None = None
+    """Set for a constant."""
+    name: str | None = None
+    """Set for the input and the outputs."""
+    scales: Array | None = None
+    """Set if it is quantised: one, or one for each index along `axis`."""
+    zero: int = 0
+    axis: int = 0
+
+
+@dataclass(eq=False)
+class Operator:
+    kind: str
+    """Its name in the schema's BuiltinOperator."""
+    inputs: list[Tensor]
+    output: Tensor
+    options: dict[str, Any] = field(default_factory=dict)
+    """Fields of its options table, by their names in the schema."""
+    needs_float: bool = False
+
+
+@dataclass
+class Graph:
+    input: Tensor
+    operators: list[Operator] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    any_canvas: bool = False
+    """Set if no operator holds the input's height or width, so that the runtime may resize it."""
+
+    def add(self, kind: str, inputs: list[Tensor], shape: Shape, **options: Any) -> Tensor:
+        self.operators.append(Operator(kind, inputs, Tensor(tuple(map(int, shape))), options))
+        return self.operators[-1].output
+
+    def hold_size(self) -> None:
+        if self.any_canvas:
+            raise HoldsSizeError
+
+    def readers(self) -> dict[Tensor, list[Operator]]:
+        found: dict[Tensor, list[Operator]] = {operator.output: [] for operator in self.operators}
+        for operator in self.operators:
+            for tensor in operator.inputs:
+                found.setdefault(tensor, []).append(operator)
+        return found
+
+
+def constant(values: Any, dtype: type = np.float32) -> Tensor:
+    data: Array = np.ascontiguousarray(values, dtype)
+    return Tensor(data.shape, dtype, data)

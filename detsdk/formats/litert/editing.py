@@ -1,0 +1,93 @@
+"""Changes a model's bytes in memory. Each edit takes microseconds, where writing the model afresh takes a second."""
+
+import struct
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from detsdk.formats.flatbuffer import Flatbuffer
+from detsdk.formats.litert.model import (
+    CONV_2D,
+    DEQUANTIZE,
+    INPUTS,
+    OPERATORS,
+    OUTPUTS,
+    QUANTIZE,
+    SIGNATURES,
+    LitertModel,
+    Operator,
+)
+
+_SAME = 0
+_OPTIONS = 4  # of Operator
+_PADDING, _STRIDE_W, _STRIDE_H = range(3)  # of both kinds of convolution's options
+
+
+def reach_of(model: LitertModel, conv: Operator) -> int | None:
+    """How many cells away a convolution looks. None unless each result lies on the cell at its window's centre."""
+    flat, options = model.flat, model.flat.child(conv.table, _OPTIONS)
+    kernel = model.tensors[conv.inputs[1]].shape[1:3]
+    dilations = [flat.number(options, field + (conv.code != CONV_2D), "<i", 1) for field in (4, 5)]
+    strides = [flat.number(options, field, "<i") for field in (_STRIDE_W, _STRIDE_H)]
+    centred = kernel == (1, 1) or flat.number(options, _PADDING, "b") == _SAME
+    return max(kernel) // 2 if centred and strides == dilations == [1, 1] else None
+
+
+def part_of(
+    model: LitertModel, data: bytes, operators: Collection[Operator], source: int, outputs: Sequence[int]
+) -> bytes:
+    """The model that runs only `operators`, from `source` to `outputs`. `data` is `model`'s, or an edit of it."""
+    flat = Flatbuffer(bytearray(data))
+    vector = flat.child(model.subgraph, OPERATORS)
+    kept = [operator.table for operator in model.operators if operator in operators]
+    offsets = [table - (vector + 4 + 4 * place) for place, table in enumerate(kept)]
+    struct.pack_into(f"<{len(kept) + 1}I", flat.data, vector, len(kept), *offsets)
+    for table, field, values in (
+        (model.subgraph, INPUTS, [source]),
+        (model.subgraph, OUTPUTS, outputs),
+        (flat.root, SIGNATURES, []),
+    ):
+        if slot := flat.slot(table, field):  # a new vector goes at the end, since offsets lead only forwards
+            flat.data += bytes(-len(flat.data) % 4)
+            struct.pack_into("<I", flat.data, slot, len(flat.data) - slot)
+            flat.data += struct.pack(f"<I{len(values)}i", len(values), *values)
+    return bytes(flat.data)
+
+
+def with_paired_pixels(model: LitertModel) -> bytes | None:
+    """The model for an input viewed as (height, width / 2, 6), if its stem has a stride of 2 and allows that.
+
+    The same weights then make half as many taps, and on three channels the kernels' time goes by the tap.
+    """
+    chain = [model.inputs[0].index]
+    for operator in model.operators:
+        if chain[-1] not in operator.inputs:
+            continue
+        if operator.inputs[0] != chain[-1] or sum(chain[-1] in other.inputs for other in model.operators) > 1:
+            return None
+        if operator.code not in (QUANTIZE, DEQUANTIZE):
+            return _paired(model, operator, chain) if operator.code == CONV_2D else None
+        chain += operator.outputs
+    return None
+
+
+def _paired(model: LitertModel, stem: Operator, images: list[int]) -> bytes | None:
+    flat = Flatbuffer(bytearray(model.data))
+    options, weights = flat.child(stem.table, _OPTIONS), stem.inputs[1]
+    halves = [
+        item.inputs[0] for item in model.operators if item.code == DEQUANTIZE and item.outputs == (weights,)
+    ]
+    shapes = [flat.numbers(model.tensors[index].table, 0, "<i4") for index in (weights, *halves, *images)]
+    settings = [
+        flat.number(options, _PADDING, "b"),
+        flat.number(options, _STRIDE_W, "<i"),
+        flat.number(options, 4, "<i", 1),
+    ]
+    if settings != [_SAME, 2, 1] or any(len(shape) != 4 or shape[2] % 2 or shape[3] != 3 for shape in shapes):
+        return None
+    if shapes[0][2] % 4 != 2 or sum(weights in item.inputs for item in model.operators) > 1:
+        return None
+    for shape in shapes:
+        shape[2:] = np.array([shape[2] // 2, 6])
+    struct.pack_into("<i", flat.data, flat.slot(options, _STRIDE_W), 1)
+    return bytes(flat.data)

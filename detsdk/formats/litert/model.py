@@ -1,0 +1,161 @@
+"""The tensors, operators and metadata of a .tflite file. The numbers are those of fields in LiteRT's schema."""
+
+import ast
+import io
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from detsdk.errors import ModelFileError, UnsupportedModelError
+from detsdk.formats.flatbuffer import DAMAGE, Flatbuffer
+from detsdk.spec import METADATA_KEY
+
+CONV_2D, DEPTHWISE_CONV_2D, DEQUANTIZE, QUANTIZE = 3, 4, 6, 114
+SUBGRAPHS, SIGNATURES = 2, 7  # of Model
+TENSORS, INPUTS, OUTPUTS, OPERATORS = range(4)  # of SubGraph
+_CUSTOM = 32
+_DTYPES = {0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 7: "int16", 9: "int8"}
+_MOST_TABLES, _MOST_AXES, _MOST_OPERANDS, _LONGEST_NAME = 100_000, 16, 1024, 1 << 16
+_MOST_VALUES = 1 << 33  # in all tensors together; YOLOv5x6 at 1280x1280 has a tenth of that
+_MOST_METADATA_BYTES = 2_000_000
+
+
+class Tensor(NamedTuple):
+    table: int
+    shape: tuple[int, ...]
+    dtype: str | None
+    is_constant: bool
+
+
+class Operator(NamedTuple):
+    table: int
+    code: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class End:
+    """An input or an output."""
+
+    index: int
+    name: str
+    shape: tuple[int | None, ...]
+    """None marks an axis that the file leaves free."""
+    dtype: str | None
+    scale: float
+    """0 if it is not quantised."""
+    zero: int
+
+
+class LitertModel:
+    """The first subgraph, which is the one that runs. Damage raises one of DAMAGE."""
+
+    def __init__(self, data: bytes) -> None:
+        if data[4:8] != b"TFL3":
+            raise ValueError("it does not start as one")
+        self.data, self.flat = data, Flatbuffer(data)
+        flat = self.flat
+        self.subgraph = self._tables(flat.root, SUBGRAPHS)[0]
+        self._buffers = self._tables(flat.root, 4)
+        self.tensors = list(map(self._tensor, self._tables(self.subgraph, TENSORS)))
+        # A code stands in a byte, or in a later and wider field.
+        kinds = self._tables(flat.root, 1)
+        codes = [max(flat.number(kind, 0, "b"), flat.number(kind, 3, "<i")) for kind in kinds]
+        self.custom_operator = self._name(kinds[codes.index(_CUSTOM)], 1) if _CUSTOM in codes else None
+        self.operators = [
+            Operator(
+                table, codes[flat.number(table, 0, "<I")], self._indices(table, 1), self._indices(table, 2)
+            )
+            for table in self._tables(self.subgraph, OPERATORS)
+        ]
+        self.inputs, self.outputs = (
+            list(map(self.end, self._indices(self.subgraph, side))) for side in (INPUTS, OUTPUTS)
+        )
+        entries = {self._name(entry, 0): entry for entry in self._tables(flat.root, 6)[:_MOST_OPERANDS]}
+        self.is_ours = METADATA_KEY in entries
+        self.metadata = (
+            {METADATA_KEY: flat.text(self._buffers[flat.number(entries[METADATA_KEY], 1, "<I")], 0)}
+            if self.is_ours
+            else _appended_metadata(data)
+        )
+
+    def end(self, index: int) -> End:
+        flat, tensor = self.flat, self.tensors[index]
+        stated = flat.numbers(tensor.table, 7, "<i4")[: _MOST_AXES + 1].tolist() or tensor.shape
+        shape = tuple(side if free > 0 else None for side, free in zip(tensor.shape, stated, strict=True))
+        grid = flat.child(tensor.table, 4)
+        scales, zeros = flat.numbers(grid, 2, "<f4"), flat.numbers(grid, 3, "<i8")
+        scale, zero = (
+            (float(scales[0]), int(zeros[0])) if len(scales) == 1 and "int" in str(tensor.dtype) else (0.0, 0)
+        )
+        if index < 0 or not 0 <= scale < 1e30 or abs(zero) > 1 << 16:
+            raise ValueError("an input or an output is absent, or has an impossible scale")
+        return End(index, self._name(tensor.table, 3), shape, tensor.dtype, scale, zero)
+
+    @cached_property
+    def precision(self) -> str:
+        stored = {tensor.dtype for tensor in self.tensors if tensor.is_constant and len(tensor.shape) == 4}
+        return "int8" if stored & {"int8", "uint8"} else "fp16" if "float16" in stored else "fp32"
+
+    def _tensor(self, table: int) -> Tensor:
+        shape = self.flat.numbers(table, 0, "<i4")
+        if len(shape) > _MOST_AXES or min(sides := tuple(shape.tolist()), default=0) < 0:
+            raise ValueError("a tensor has an impossible shape")
+        held = self.flat.numbers(self._buffers[self.flat.number(table, 2, "<I")], 0, "u1")
+        return Tensor(table, sides, _DTYPES.get(self.flat.number(table, 1, "b")), len(held) > 0)
+
+    def _tables(self, table: int, field: int) -> list[int]:
+        if len(self.flat.numbers(table, field, "<u4")) > _MOST_TABLES:
+            raise ValueError(f"it lists over {_MOST_TABLES} tensors or operators")
+        return self.flat.tables(table, field)
+
+    def _indices(self, table: int, field: int) -> tuple[int, ...]:
+        """Of tensors, where -1 stands for an input that is left out."""
+        vector = self.flat.numbers(table, field, "<i4")
+        indices = tuple(vector[:_MOST_OPERANDS].tolist())
+        if len(indices) < len(vector) or not all(-1 <= index < len(self.tensors) for index in indices):
+            raise ValueError("it refers to a tensor that it does not hold")
+        return indices
+
+    def _name(self, table: int, field: int) -> str:
+        return self.flat.numbers(table, field, "u1")[:_LONGEST_NAME].tobytes().decode(errors="replace")
+
+
+def read_litert(path: Path) -> LitertModel:
+    try:
+        model = LitertModel(path.read_bytes())
+    except DAMAGE as error:
+        raise ModelFileError(f"{path} is truncated, damaged or not a LiteRT model. Copy it again.") from error
+    if sum(math.prod(tensor.shape) for tensor in model.tensors) > _MOST_VALUES:
+        raise UnsupportedModelError(
+            f"The tensors of {path.name} are over the limit of {_MOST_VALUES:,} values. If it is not damaged, "
+            "export it for a smaller canvas."
+        )
+    return model
+
+
+def _appended_metadata(data: bytes) -> dict[str, str]:
+    """YOLOv5 and Ultralytics append a zip archive, which holds one mapping as JSON or as a Python literal."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            for name in archive.namelist()[:8]:
+                if "meta" in name.lower() and archive.getinfo(name).compress_type in (
+                    zipfile.ZIP_STORED,
+                    zipfile.ZIP_DEFLATED,
+                ):
+                    with archive.open(name) as entry:
+                        text = entry.read(_MOST_METADATA_BYTES).decode()
+                    stored = json.loads(text) if name.endswith(".json") else ast.literal_eval(text)
+                    return {str(key): repr(value) for key, value in dict(stored).items()}
+    except zipfile.BadZipFile:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            raise ValueError("its metadata is damaged") from None
+    except (zlib.error, EOFError, SyntaxError, TypeError, RuntimeError, MemoryError) as error:
+        raise ValueError("its metadata is damaged") from error
+    return {}
