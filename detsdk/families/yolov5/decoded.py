@@ -42,9 +42,12 @@ def _follows_grid(table: Floats, code: str, per_cell: int, strides: Sequence[int
     sized = (table[:, SIZE] != 0).all(axis=1)
     if not sized.any() or table[:, SIZE].min() < 0:
         return False
-    either_order = (cell_centres(per_cell, order, canvas) for order in (strides, strides[::-1]))
+    orders = [cell_centres(per_cell, order, canvas) for order in (strides, strides[::-1])]
+    # Upstream's TensorFlow export keeps the anchors of a cell together.
+    centres, stride = (np.repeat(item, per_cell, axis=0) for item in cell_centres(1, strides, canvas))
     return any(
-        are_near(table[sized, :2], centres[sized], stride[sized], code) for centres, stride in either_order
+        are_near(table[sized, :2], centres[sized], stride[sized], code)
+        for centres, stride in (*orders, (centres, stride))
     )
 
 
