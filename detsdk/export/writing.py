@@ -23,7 +23,7 @@ from detsdk.graph.rewrites.pixels import reverse_input_channels
 from detsdk.graph.rewrites.split_heads import split_heads
 from detsdk.identify import confirm
 from detsdk.runner import Runner
-from detsdk.spec import Head, ModelSpec, facts_of, spec_path
+from detsdk.spec import DECODED_LAYOUTS, Head, ModelSpec, facts_of, spec_path
 from detsdk.verification.stored_check import make_check
 
 
@@ -65,7 +65,7 @@ def write(
     if calibrated and target.quantise:
         target.quantise(graph, calibrate(graph, spec, calibration))
     trunk = set(graph.graph)
-    if not target.adds_layout:
+    if not target.adds_layout or layout in DECODED_LAYOUTS:
         add_layout(graph, head, layout, spec.size)
         set_size(graph, spec.size)
 

@@ -95,17 +95,12 @@ def _decoded(op: Op, tensors: list[ir.Value], head: Head, prior: Prior) -> ir.Va
 
 
 def _activated(op: Op, values: ir.Value, activation: str, count: int) -> ir.Value:
-    if activation == "bins":  # of the two sides in one half of the box
+    if activation == "bins":  # of the two sides in one half of the box. Such heads make one prediction a cell
+        # With the bins as channels, their mean is a convolution, which every target has.
         bins = count // 2
-        sides = [
-            op("Slice", values, integers(start), integers(start + bins), integers(_VALUES))
-            for start in (0, bins)
-        ]
-        weighted = (
-            op("Mul", _activated(op, side, "softmax", bins), np.arange(bins, dtype=np.float32)[:, None])
-            for side in sides
-        )
-        return op("Concat", *(op("ReduceSum", side, integers(_VALUES)) for side in weighted), axis=_VALUES)
+        sides = op("Transpose", op("Reshape", values, integers(0, 2, bins, -1)), perm=[0, 2, 1, 3])
+        ramp = np.arange(bins, dtype=np.float32).reshape(1, bins, 1, 1)
+        return op("Conv", op("Softmax", sides, axis=1), ramp, kernel_shape=[1, 1])
     if activation == "softmax_after_background":
         return op(
             "Slice", op("Softmax", values, axis=_VALUES), integers(1), integers(count), integers(_VALUES)
@@ -136,12 +131,8 @@ def _corners(op: Op, plane: ir.Value, stride: int, size: Size | None) -> Any:
     """Each cell's top left corner in pixels, as (1, 1, 2, cells): a constant if the canvas is fixed."""
     if size:
         return np.indices(grid_of(size, stride)[::-1], np.float32)[::-1].reshape(1, 1, 2, -1) * stride
-    zero, one, *axes = (np.array(number, np.int64) for number in range(4))
-    height, width = (op("Gather", op("Shape", plane), axis) for axis in axes)
-    cell, width = (
-        op("Cast", whole, to=ir.DataType.FLOAT)
-        for whole in (op("Range", zero, op("Mul", height, width), one), width)
-    )
-    row = op("Floor", op("Div", op("Add", cell, scalar(0.5)), width))
-    both = op("Concat", op("Sub", cell, op("Mul", row, width)), row, axis=0)
-    return _symbol(op, op("Reshape", both, integers(1, 1, 2, -1))) * stride
+    # Running sums over a map of strides, because ncnn cannot compute with shapes.
+    one_channel = op("Slice", plane, integers(0), integers(1), integers(1))
+    steps = op("Add", op("Mul", one_channel, scalar(0)), scalar(stride))
+    both = op("Concat", *(op("CumSum", steps, np.array(axis, np.int64)) for axis in (3, 2)), axis=1)
+    return _symbol(op, op("Reshape", both, integers(0, 1, 2, -1))) - stride

@@ -65,7 +65,7 @@ class Target:
     """Set if boxes, scores and landmarks are to have an output each."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
     adds_layout: bool = False
-    """Set if the writer takes the graph cut at the heads, and lays the outputs out itself."""
+    """Set if the writer takes the graph cut at the heads, and lays raw outputs out itself."""
 
     def quantises(self, precision: str) -> bool:
         return precision in self.calibrated and (self.writer_quantises or self.quantise is not None)

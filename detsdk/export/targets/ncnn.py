@@ -4,11 +4,10 @@ from detsdk.backends.ncnn_net import ncnn
 from detsdk.errors import ExportError
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets.ncnn_canvas import mend_after_pnnx, prepare_for_pnnx, readable
 from detsdk.extras import pnnx_program, require_extras
 from detsdk.formats.ncnn_param import Layer, Param, read_param
 from detsdk.graph.builder import INPUT_NAME
-from detsdk.graph.edit import set_size
-from detsdk.graph.rewrites.shuffle import gathers_to_transposes
 from detsdk.graph.rewrites.stem import stem_as_space_to_depth
 from detsdk.graph.rewrites.upsample import convolve_before_upsampling
 from detsdk.spec import ModelSpec
@@ -18,14 +17,16 @@ _MULTIPLY = 2
 
 def write(job: Job) -> Written:
     spec = job.spec
-    # ncnn's layers hold no size, so a graph converted on a small canvas is right on any.
-    set_size(job.graph, spec.size or (5 * spec.alignment, 4 * spec.alignment))
-    gathers_to_transposes(job.graph)  # the form that pnnx turns into ShuffleChannel
-    command = [find_pnnx(), SOURCE, f"fp16={int(spec.precision == 'fp16')}"]
+    command = [
+        find_pnnx(),
+        SOURCE,
+        f"fp16={int(spec.precision == 'fp16')}",
+        *prepare_for_pnnx(job.graph, spec),
+    ]
     text, weights = convert("pnnx", command, job.graph, ["model.ncnn.param", "model.ncnn.bin"])
 
     path = job.folder / f"{job.stem}.param"
-    path.write_bytes(text)
+    path.write_bytes(text := readable(text))
     for line in text.decode(errors="replace").splitlines()[2:]:
         kind, name, *_ = line.split()
         if ncnn.layer_to_index(kind) < 0:
@@ -38,6 +39,7 @@ def write(job: Job) -> Written:
         if layer.kind == "Reorg":  # pnnx gives SpaceToDepth PyTorch's channel order, not ONNX's
             layer.parameters[1] = "1"
     _fuse_swish(param)
+    mend_after_pnnx(param)
     _name_ends(param, spec)
     path.write_bytes(param.text().encode())
     path.with_suffix(".bin").write_bytes(weights)
@@ -93,7 +95,7 @@ def _name_ends(param: Param, spec: ModelSpec) -> None:
 
 TARGET = Target(
     write,
-    layouts=("planes", "rows"),
+    layouts=("planes", "rows", "decoded"),
     precisions=("fp32", "fp16", "bf16"),
     rewrites=lambda spec: (convolve_before_upsampling, stem_as_space_to_depth),
     adds_layout=True,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from detsdk.export.targets import Job, Target, Written
-from detsdk.graph.edit import to_proto
+from detsdk.graph.edit import bake_shapes, to_proto
 from detsdk.graph.rewrites.floats import store_weights_as_float16
 from detsdk.graph.rewrites.int8 import quantise
 from detsdk.graph.rewrites.stem import stem_as_space_to_depth
@@ -15,8 +15,21 @@ from detsdk.spec import ModelSpec
 
 def write(job: Job, ending: str = ".onnx") -> Written:
     path = job.folder / f"{job.stem}{ending}"
-    path.write_bytes(to_proto(job.graph, job.spec.to_metadata()).SerializeToString())
+    if job.spec.size:
+        bake_shapes(job.graph)
+    path.write_bytes(to_proto(job.graph, metadata_of(job.spec)).SerializeToString())
     return Written(path)
+
+
+def metadata_of(spec: ModelSpec) -> dict[str, str]:
+    """A table in Ultralytics' layout also gets the entries by which its loader knows what to do."""
+    if spec.layout != "columns":
+        return spec.to_metadata()
+    width, height = spec.size or (spec.long_side, spec.long_side)
+    theirs = {"task": "pose" if spec.landmarks else "detect", "batch": "1", "imgsz": str([height, width])}
+    if spec.landmarks:
+        theirs["kpt_shape"] = str([spec.landmarks, spec.parts["points"].count // spec.landmarks])
+    return spec.to_metadata() | theirs | {"channels": str(spec.channels)}
 
 
 def _rewrites(spec: ModelSpec) -> list[Callable[[ir.Model], None]]:

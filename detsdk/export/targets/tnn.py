@@ -93,7 +93,7 @@ def _layer(step: steps.Step, half: bool) -> tuple[str, tuple[float, ...], list[A
         case steps.Transpose(order):
             return "Permute", (len(order), *order), []
         case steps.Softmax(axis):
-            return "SoftmaxCaffe", (axis,), []
+            return "Softmax", (axis,), []
         case steps.MatMul():
             raise ExportError(
                 f"Node {step.origin} is a MatMul, as attention has, and the TNN target has no such operator. "

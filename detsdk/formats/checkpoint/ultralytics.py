@@ -222,7 +222,9 @@ def _c3x(build: BlockBuilder, module: Module, x: Feature) -> Feature:
     return yolov5.BLOCKS["C3"](build, module, x)
 
 
-_AS_IN_YOLOV5 = ("Conv", "DWConv", "Focus", "Bottleneck", "BottleneckCSP", "C3", "C3Ghost", "SPP", "GhostConv", "GhostBottleneck")  # fmt: skip
+_AS_IN_YOLOV5 = (
+    "Conv", "DWConv", "Focus", "Bottleneck", "BottleneckCSP", "C3", "C3Ghost", "SPP", "GhostConv", "GhostBottleneck",
+)  # fmt: skip
 BLOCKS: dict[str, Block] = {
     **{name: yolov5.BLOCKS[name] for name in _AS_IN_YOLOV5},
     **dict.fromkeys(("C3k", "RepCSP"), yolov5.BLOCKS["C3"]),
