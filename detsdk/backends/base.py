@@ -1,5 +1,7 @@
 """The seam between detsdk and a runtime: tensors in, tensors out."""
 
+import logging
+import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +11,10 @@ import numpy as np
 
 from detsdk.arrays import Array, Cells, Size
 from detsdk.errors import InferenceError, OptionError
+
+log = logging.getLogger("detsdk")
+
+_HALF_MACHINES = ("arm", "aarch", "riscv")
 
 
 @dataclass(frozen=True)
@@ -156,4 +162,17 @@ def check_precision(options: RunOptions, runtime: str, offered: Sequence[str] = 
         raise OptionError(
             f"{runtime} cannot be told to run at {options.precision!r}. Choose {' or '.join(offered)}, "
             "or set the precision when exporting."
+        )
+
+
+def warn_unless_half_arithmetic(options: RunOptions, runtime: str) -> None:
+    """The runtimes take the request on any CPU, and act on it where they have kernels."""
+    if (
+        options.precision == "fp16"
+        and options.device == "cpu"
+        and not platform.machine().lower().startswith(_HALF_MACHINES)
+    ):
+        log.warning(
+            "%s has no float16 arithmetic for this CPU, so it computes in float32 here. It has on ARMv8.2 and later.",
+            runtime,
         )

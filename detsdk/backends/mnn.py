@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.backends.base import Backend, InputInfo, RunOptions, Runtime, check_precision
+from detsdk.backends.base import (
+    Backend,
+    InputInfo,
+    RunOptions,
+    Runtime,
+    check_precision,
+    warn_unless_half_arithmetic,
+)
 from detsdk.backends.quiet import native_stdout_hidden
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.extras import require
@@ -26,7 +33,8 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 
 class MnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
-        check_precision(options, "MNN")
+        check_precision(options, "MNN", ("fp32", "fp16"))
+        warn_unless_half_arithmetic(options, "MNN")
         if options.device != "cpu":
             raise DeviceError(
                 f"detsdk runs MNN on the CPU only, not on {options.device!r}. Use device='cpu'."
@@ -37,7 +45,10 @@ class MnnBackend(Backend):
             with native_stdout_hidden():
                 self._net = MNN.Interpreter(os.fspath(path))
                 # "high" keeps ARM CPUs from dropping to float16 unasked.
-                self._session = self._net.createSession({"numThread": options.threads, "precision": "high"})
+                precision = "low" if options.precision == "fp16" else "high"
+                self._session = self._net.createSession(
+                    {"numThread": options.threads, "precision": precision}
+                )
                 inputs = self._net.getSessionInputAll(self._session)
                 self.output_names = tuple(self._net.getSessionOutputAll(self._session))
         except Exception as error:  # MNN raises bare Exceptions
@@ -50,7 +61,7 @@ class MnnBackend(Backend):
         batch, *sides = (side if side > 0 else None for side in self._input.getShape() or (1,))
         dtype = np.uint8 if self._input.getDataType() == MNN.Halide_Type_Uint8 else np.float32
         self.input = InputInfo((batch or 1, *sides), np.dtype(dtype))
-        self.runtime = Runtime("mnn", MNN.version(), "cpu", options.threads)
+        self.runtime = Runtime("mnn", MNN.version(), "cpu", options.threads, options.precision)
         self._lock = threading.Lock()
         self._shape: tuple[int, ...] | None = None
         self._proven_shapes: set[tuple[int, ...]] = set()

@@ -14,6 +14,7 @@ from detsdk.backends.base import (
     SparsePlan,
     SparseRun,
     check_precision,
+    warn_unless_half_arithmetic,
 )
 from detsdk.backends.ncnn_net import extract, load_net, ncnn
 from detsdk.backends.ncnn_sparse import SparseHead, is_plain_head
@@ -35,7 +36,8 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 
 class NcnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
-        check_precision(options, "ncnn", ("fp32", "bf16"))
+        check_precision(options, "ncnn", ("fp32", "fp16", "bf16"))
+        warn_unless_half_arithmetic(options, "ncnn")
         param = read_param(path)
         for layer in param.layers:
             if ncnn.layer_to_index(layer.kind) < 0:

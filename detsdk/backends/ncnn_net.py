@@ -61,7 +61,8 @@ def _new_net(options: RunOptions) -> Any:
     """Options only count if they are set before loading."""
     net = ncnn.Net()
     net.opt.num_threads = options.threads
-    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
+    half = options.precision == "fp16"
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = half
     net.opt.use_bf16_storage = options.precision == "bf16"
     net.opt.use_vulkan_compute = options.device != "cpu"
     if options.device != "cpu":

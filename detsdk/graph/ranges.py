@@ -35,6 +35,8 @@ class Grid:
 class Observed:
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
     channel_means: Array = field(default_factory=lambda: np.zeros(1))
+    channel_peaks: Array = field(default_factory=lambda: np.zeros(1))
+    """The largest magnitudes."""
     extremes: tuple[float, float] = (0.0, 0.0)
     images: int = 0
 
@@ -43,9 +45,14 @@ class Observed:
         while math.gcd(step, values.shape[-1]) > 1:  # or it would keep to some columns or channels
             step += 2
         self.counts += np.bincount(values.ravel()[::step].view(np.uint32) >> 16, minlength=_BINS)
-        self.extremes = min(self.extremes[0], float(values.min())), max(self.extremes[1], float(values.max()))
+        cells = np.moveaxis(values, channel_axis, -1).reshape(-1, values.shape[channel_axis])
+        lowest, highest, means = cells.min(axis=0), cells.max(axis=0), cells.mean(axis=0)
+        self.extremes = (
+            min(self.extremes[0], float(lowest.min())),
+            max(self.extremes[1], float(highest.max())),
+        )
+        self.channel_peaks = np.maximum(self.channel_peaks, np.maximum(highest, -lowest))
         self.images += 1
-        means = np.moveaxis(values, channel_axis, -1).mean(axis=tuple(range(values.ndim - 1)))
         self.channel_means = self.channel_means + (means - self.channel_means) / self.images
 
 

@@ -3,22 +3,21 @@
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.graph.ranges import Observed
 
 _BIAS_LIMIT = 1 << 30  # in steps of the sum, which is an int32
 
 
 def round_weights(
-    weights: Array, bias: Array, input_step: float, inputs: Observed, limit: int = 127
+    weights: Array, bias: Array, input_step: float, input_means: Array, limit: int = 127, finest: float = 0
 ) -> tuple[Array, Array, Array]:
     """From (outputs, inputs per group, height, width) to the steps, their sizes, and the bias to use with them.
 
-    The bias takes up the mean error that rounding causes on `inputs`.
+    The bias takes up the mean error that rounding causes. No step is smaller than `finest`.
     """
-    fewest = np.maximum(np.abs(bias) / (input_step * _BIAS_LIMIT), 1e-9)
+    fewest = np.maximum(np.abs(bias) / (input_step * _BIAS_LIMIT), max(finest, 1e-9))
     scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / limit, fewest).astype(np.float32)
     steps = np.rint(weights / scales[:, None, None, None])
-    by_group = inputs.channel_means.reshape(-1, weights.shape[1])
+    by_group = input_means.reshape(-1, weights.shape[1])
     means = np.repeat(by_group, len(weights) // len(by_group), axis=0)
     drift = ((steps * scales[:, None, None, None] - weights).sum(axis=(2, 3)) * means).sum(axis=1)
     return steps, scales, bias - drift

@@ -3,8 +3,10 @@
 from detsdk.backends.ncnn_net import ncnn
 from detsdk.errors import ExportError
 from detsdk.export.converter import SOURCE, convert
+from detsdk.export.running import calibrate
 from detsdk.export.targets import Job, Target, Written
 from detsdk.export.targets.ncnn_canvas import mend_after_pnnx, prepare_for_pnnx, readable
+from detsdk.export.targets.ncnn_int8 import kernels_of, quantise
 from detsdk.extras import pnnx_program, require_extras
 from detsdk.formats.ncnn_param import Layer, Param, read_param
 from detsdk.graph.builder import INPUT_NAME
@@ -17,6 +19,11 @@ _MULTIPLY = 2
 
 def write(job: Job) -> Written:
     spec = job.spec
+    kernels = (
+        kernels_of(job.graph, calibrate(job.graph, spec, job.calibration))
+        if spec.precision == "int8"
+        else None
+    )
     command = [
         find_pnnx(),
         SOURCE,
@@ -41,6 +48,8 @@ def write(job: Job) -> Written:
     _fuse_swish(param)
     mend_after_pnnx(param)
     _name_ends(param, spec)
+    if kernels:
+        weights = quantise(param, weights, kernels)
     path.write_bytes(param.text().encode())
     path.with_suffix(".bin").write_bytes(weights)
     return Written(path)
@@ -96,7 +105,9 @@ def _name_ends(param: Param, spec: ModelSpec) -> None:
 TARGET = Target(
     write,
     layouts=("planes", "rows", "decoded"),
-    precisions=("fp32", "fp16", "bf16"),
+    precisions=("fp32", "fp16", "bf16", "int8"),
+    calibrated=("int8",),
+    writer_quantises=True,
     rewrites=lambda spec: (convolve_before_upsampling, stem_as_space_to_depth),
     adds_layout=True,
 )

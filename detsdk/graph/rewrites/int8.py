@@ -65,7 +65,7 @@ def _quantise_weights(model: ir.Model, conv: ir.Node, source: Grid, inputs: Obse
     if weights is None:
         return
     bias = np.zeros(len(weights)) if bias is None else bias
-    steps, scales, bias = round_weights(weights, bias, source.scale, inputs, _WEIGHT_LIMIT)
+    steps, scales, bias = round_weights(weights, bias, source.scale, inputs.channel_means, _WEIGHT_LIMIT)
     bias_scales = scales * np.float32(source.scale)
     conv.resize_inputs(3)
     for position, whole, scale in (

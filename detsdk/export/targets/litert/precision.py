@@ -104,7 +104,9 @@ def _round_convolution(conv: Operator, source: Grid, observed: Observed) -> None
     assert weights is not None and bias is not None
     depthwise = conv.kind == "DEPTHWISE_CONV_2D"
     to_plain, back = ((3, 0, 1, 2), (1, 2, 3, 0)) if depthwise else ((0, 3, 1, 2), (0, 2, 3, 1))
-    steps, scales, bias = round_weights(weights.transpose(to_plain), bias, source.scale, observed)
+    steps, scales, bias = round_weights(
+        weights.transpose(to_plain), bias, source.scale, observed.channel_means
+    )
     bias_scales = scales * np.float32(source.scale)
     conv.inputs[1:] = (
         replace(constant(steps.transpose(back), np.int8), scales=scales, axis=3 * depthwise),

@@ -1,0 +1,112 @@
+"""Turns the convolutions of a float32 ncnn model into int8 ones. docs/int8.md gives the method."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from detsdk.arrays import Array
+from detsdk.errors import ExportError
+from detsdk.formats.ncnn_param import Layer, Param
+from detsdk.graph.edit import attribute, constant_input
+from detsdk.graph.ranges import Observed
+from detsdk.graph.rounding import round_weights
+
+_FLOAT32_TAG, _INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
+_OUTPUTS, _BIAS, _WEIGHTS, _INT8_SCALES = 0, 5, 6, 8
+_LIMIT = 127
+# ncnn's Winograd kernels hold 576 times each sum in an int32. Calibration may have seen a quarter of the largest.
+_LARGEST_WINOGRAD_SUM = 2**31 / 576 / 4
+_FEWEST_CHANNELS = 16  # a stem is no faster in int8, and loses the most by it
+_BALANCE = 0.5
+
+
+@dataclass
+class Kernel:
+    """A convolution's float32 weights, and what went in and came out wherever the graph applies them."""
+
+    weights: Array
+    inputs: list[Observed]
+    largest_result: float = 0.0
+    stays_float: bool = False
+
+
+def kernels_of(model: ir.Model, observed: Mapping[str, Observed]) -> dict[bytes, Kernel]:
+    """By the bytes that stand for them in the .bin. Grouped convolutions are another kind of layer, and stay float."""
+    kernels: dict[bytes, Kernel] = {}
+    for node in model.graph:
+        weights = constant_input(node, 1) if node.op_type == "Conv" else None
+        if weights is None or attribute(node, "group", 1) != 1 or node.inputs[0] is None:
+            continue
+        kernel = kernels.setdefault(_FLOAT32_TAG + weights.tobytes(), Kernel(weights, []))
+        kernel.inputs.append(observed[str(node.inputs[0].name)])
+        kernel.largest_result = max(
+            kernel.largest_result, observed[str(node.outputs[0].name)].channel_peaks.max()
+        )
+        kernel.stays_float |= node.outputs[0].is_graph_output() or weights.shape[1] < _FEWEST_CHANNELS
+    return kernels
+
+
+def quantise(param: Param, weights: bytes, kernels: Mapping[bytes, Kernel]) -> bytes:
+    """Changes `param`, and gives the new .bin."""
+    pieces, copied = [], 0
+    for layer, start, kernel in _located(param, weights, kernels):
+        if kernel.stays_float:
+            continue
+        count, end = len(kernel.weights), start + len(_FLOAT32_TAG) + kernel.weights.nbytes
+        bias = (
+            np.frombuffer(weights, np.float32, count, end)
+            if layer.whole(_BIAS)
+            else np.zeros(count, np.float32)
+        )
+        pieces += [weights[copied:start], *_in_int8(kernel, bias)]
+        copied = end + bias.nbytes * layer.whole(_BIAS)
+        # A Convolution would put all its input on one scale. Quantize has one for each channel, at the same cost.
+        name = f"{layer.name}_int8"
+        param.layers.insert(
+            param.layers.index(layer),
+            Layer("Quantize", name, layer.inputs, [name], {0: str(kernel.weights.shape[1])}),
+        )
+        layer.inputs = [name]
+        layer.parameters |= {_BIAS: "1", _INT8_SCALES: "2"}
+    return b"".join([*pieces, weights[copied:]])
+
+
+def _located(
+    param: Param, weights: bytes, kernels: Mapping[bytes, Kernel]
+) -> Iterator[tuple[Layer, int, Kernel]]:
+    """The .bin has no index, but it holds the layers' weights in their order, and unchanged."""
+    position = 0
+    for layer in [layer for layer in param.layers if layer.kind == "Convolution"]:
+        size = layer.whole(_OUTPUTS), layer.whole(_WEIGHTS)
+        fitting = [
+            held for held, kernel in kernels.items() if (len(kernel.weights), kernel.weights.size) == size
+        ]
+        found = [(start, held) for held in fitting if (start := weights.find(held, position)) >= 0]
+        if not found:
+            raise ExportError(
+                f"pnnx has changed the weights of {layer.name}, so their ranges are unknown. Export at fp16."
+            )
+        start, held = min(found)
+        position = start + len(held)
+        yield layer, start, kernels[held]
+
+
+def _in_int8(kernel: Kernel, bias: Array) -> list[bytes]:
+    """What the Quantize layer and the convolution store. ncnn's scales multiply, and its grids are symmetric."""
+    peaks = np.max([seen.channel_peaks for seen in kernel.inputs], axis=0)
+    largest = max(peaks.max(), 1e-6)
+    # Halfway, in logs, from a channel's own peak to the tensor's: room for what calibration has not seen.
+    sizes = largest * np.maximum(peaks / largest, 0.01) ** _BALANCE / _LIMIT
+    means = np.mean([seen.channel_means for seen in kernel.inputs], axis=0)
+    winograd = kernel.weights.shape[2:] == (3, 3)
+    steps, scales, bias = round_weights(
+        kernel.weights * sizes[:, None, None],
+        bias,
+        1,
+        means / sizes,
+        finest=winograd * kernel.largest_result / _LARGEST_WINOGRAD_SUM,
+    )
+    floats = (np.asarray(values, np.float32).tobytes() for values in (1 / sizes, bias, 1 / scales, 1))
+    return [next(floats), _INT8_TAG, steps.astype(np.int8).tobytes(), bytes(-steps.size % 4), *floats]
