@@ -3,21 +3,26 @@
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detsdk.arrays import Array
+from detsdk.arrays import Array, Cells
 from detsdk.backends.base import (
     Backend,
     InputInfo,
     RunOptions,
     Runtime,
+    SparsePlan,
+    SparseRun,
     check_precision,
     warn_unless_half_arithmetic,
 )
+from detsdk.backends.mnn_branches import MnnGraph
 from detsdk.backends.quiet import native_stdout_hidden
+from detsdk.backends.sparse_branches import Branches, find_branches
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.extras import require
 from detsdk.formats import mnn_file
@@ -25,6 +30,8 @@ from detsdk.formats.model_file import ModelFile
 
 with native_stdout_hidden():
     MNN = require("MNN", "mnn")
+
+_WHOLE, _TRUNK = range(2)  # the session of a branch goes by the name of its output
 
 
 def load(file: ModelFile, options: RunOptions) -> Backend:
@@ -41,53 +48,86 @@ class MnnBackend(Backend):
             )
         self._path = path
         self.metadata = mnn_file.read_metadata(path)
+        self._is_ours = mnn_file.spec_inside(self.metadata) is not None
+        # "high" keeps ARM CPUs from dropping to float16 unasked.
+        precision = "low" if options.precision == "fp16" else "high"
+        self._settings = {"numThread": options.threads, "precision": precision}
         try:
             with native_stdout_hidden():
                 self._net = MNN.Interpreter(os.fspath(path))
-                # "high" keeps ARM CPUs from dropping to float16 unasked.
-                precision = "low" if options.precision == "fp16" else "high"
-                self._session = self._net.createSession(
-                    {"numThread": options.threads, "precision": precision}
-                )
-                inputs = self._net.getSessionInputAll(self._session)
-                self.output_names = tuple(self._net.getSessionOutputAll(self._session))
+                whole = _Session(self._net, self._settings)
         except Exception as error:  # MNN raises bare Exceptions
             raise ModelFileError(
                 f"MNN cannot load {path}: it is truncated or damaged. Copy it again."
             ) from error
+        self._sessions: dict[str | int, _Session] = {_WHOLE: whole}
+        self.output_names, inputs = whole.output_names, whole.inputs
         if len(inputs) != 1:
             raise UnsupportedModelError(f"The model must take one image tensor, but it takes {list(inputs)}.")
-        (self._input,) = inputs.values()
-        batch, *sides = (side if side > 0 else None for side in self._input.getShape() or (1,))
-        dtype = np.uint8 if self._input.getDataType() == MNN.Halide_Type_Uint8 else np.float32
+        (taken,) = inputs.values()
+        batch, *sides = (side if side > 0 else None for side in taken.getShape() or (1,))
+        dtype = np.uint8 if taken.getDataType() == MNN.Halide_Type_Uint8 else np.float32
         self.input = InputInfo((batch or 1, *sides), np.dtype(dtype))
         self.runtime = Runtime("mnn", MNN.version(), "cpu", options.threads, options.precision)
         self._lock = threading.Lock()
-        self._shape: tuple[int, ...] | None = None
         self._proven_shapes: set[tuple[int, ...]] = set()
 
     def stored_precision(self) -> str:
         return mnn_file.stored_precision(self._path)
 
-    def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
+    def sparse(self, plan: SparsePlan) -> SparseRun | None:
+        # MNN does not check where a session starts, so only a graph that detsdk wrote is taken apart.
+        if not self._is_ours or self.stored_precision() == "int8":
+            return None
+        graph = MnnGraph(self._path.read_bytes())
+        if (branches := find_branches(plan, graph.links)) is None:
+            return None
+        with self._lock, native_stdout_hidden():
+            self._sessions[_TRUNK] = _Session(self._net, self._settings | graph.trunk_settings(branches))
+            for name, branch in branches.by_output.items():
+                settings = self._settings | graph.branch_settings(branch.source, name)
+                self._sessions[name] = _Session(self._net, settings)
+        return partial(self._run_branches, branches)
+
+    def _run(self, tensor: Array, names: Sequence[str], part: str | int = _WHOLE) -> list[Array]:
         with self._lock:
             if self._closed:
                 raise InferenceError("The model has been closed. Load it again.")
-            if tensor.shape in self._proven_shapes:
-                return self._forward(tensor, names)
+            if tensor.shape in self._proven_shapes or isinstance(part, str):
+                return self._sessions[part].forward(tensor, names)
             with native_stdout_hidden():  # MNN explains a bad shape on stdout
-                results = self._forward(tensor, names)
+                results = self._sessions[part].forward(tensor, names)
             self._proven_shapes.add(tensor.shape)
             return results
 
-    def _forward(self, tensor: Array, names: Sequence[str]) -> list[Array]:
+    def _run_branches(self, branches: Branches, tensor: Array, cutoff: float) -> list[Cells]:
+        trunk = self._run(self._checked(tensor), branches.trunk_outputs, _TRUNK)
+        return branches.cells(trunk, cutoff, lambda name, source: self._run(source, [name], name)[0])
+
+    def _release(self) -> None:
+        with self._lock:
+            self._sessions.clear()
+            self._net = None
+
+
+class _Session:
+    """All of a model, or the part between some of its operators."""
+
+    def __init__(self, net: Any, settings: dict[str, Any]) -> None:
+        self._net, self._session = net, net.createSession(settings)
+        self.inputs = net.getSessionInputAll(self._session)
+        self.output_names = tuple(net.getSessionOutputAll(self._session))
+        self._shape: tuple[int, ...] | None = None
+
+    def forward(self, tensor: Array, names: Sequence[str]) -> list[Array]:
+        (taken,) = self.inputs.values()
         if tensor.shape != self._shape:
-            self._net.resizeTensor(self._input, tensor.shape)
+            self._net.resizeTensor(taken, tensor.shape)
             self._net.resizeSession(self._session)
-            self._staging = _host_twin(self._input, tensor.shape)
+            self._staging = _host_twin(taken, tensor.shape)
             self._shape = tensor.shape
         np.copyto(self._staging.getNumpyData(), tensor)
-        self._input.copyFrom(self._staging)
+        taken.copyFrom(self._staging)
         if code := self._net.runSession(self._session):
             raise InferenceError(f"MNN failed on the shape {tensor.shape} with error code {code}.")
         return [self._read(name) for name in names]
@@ -97,10 +137,6 @@ class MnnBackend(Backend):
         host = _host_twin(output, output.getShape())
         output.copyToHostTensor(host)  # undoes MNN's channel packing
         return host.getNumpyData().copy()  # the view does not keep `host` alive
-
-    def _release(self) -> None:
-        with self._lock:
-            self._staging = self._input = self._session = self._net = None
 
 
 def _host_twin(tensor: Any, shape: tuple[int, ...]) -> Any:

@@ -1,6 +1,7 @@
 """ncnn."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from detsdk.backends.base import (
     check_precision,
     warn_unless_half_arithmetic,
 )
+from detsdk.backends.ncnn_branches import links_of
 from detsdk.backends.ncnn_net import extract, load_net, ncnn
 from detsdk.backends.ncnn_sparse import SparseHead, is_plain_head
+from detsdk.backends.sparse_branches import Branches, find_branches
 from detsdk.errors import UnsupportedModelError
 from detsdk.formats.metadata import read_side_file, stated_size
 from detsdk.formats.model_file import ModelFile
@@ -64,6 +67,8 @@ class NcnnBackend(Backend):
         return "fp16" if self._halved else "fp32"
 
     def sparse(self, plan: SparsePlan) -> SparseRun | None:
+        if self._options.device == "cpu" and (branches := find_branches(plan, links_of(self._layers))):
+            return partial(self._run_branches, branches)
         if not plan.is_one_wide_map:
             return None
         names, channels = [name for (name,) in plan.levels], plan.channels
@@ -81,6 +86,14 @@ class NcnnBackend(Backend):
         tensor, net = self._checked(tensor), self._net  # held, in case another thread closes the model
         features = self._run(tensor, [head.features for head in self._heads])
         return [head.cells(net, blob[0], cutoff) for head, blob in zip(self._heads, features, strict=True)]
+
+    def _run_branches(self, branches: Branches, tensor: Array, cutoff: float) -> list[Cells]:
+        tensor, net = self._checked(tensor), self._net
+
+        def run(name: str, source: Array) -> Array:
+            return extract(net, branches.by_output[name].source, source[0], [name], in_place=True)[0][None]
+
+        return branches.cells(self._run(tensor, branches.trunk_outputs), cutoff, run)
 
     def _release(self) -> None:
         del self._net

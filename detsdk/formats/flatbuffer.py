@@ -50,6 +50,10 @@ class Flatbuffer:
     def text(self, table: int, field: int) -> str:
         return self.numbers(table, field, "u1").tobytes().decode()
 
+    def text_at(self, position: int) -> str:
+        """For the positions that `tables` gives of a vector of strings."""
+        return self.data[position + 4 : position + 4 + self._at(position, "<I")].decode()
+
     def _at(self, position: int, form: str) -> Any:
         if position < 0:  # struct would count from the end
             raise ValueError("an offset points before the start")
