@@ -11,11 +11,13 @@ from annotated_types import Ge, Gt, Interval, MinLen
 FORMAT = 2
 METADATA_KEY = "detsdk"
 DEFAULT_LONG_SIDE = 640
+DEFAULT_CONFIDENCE, DEFAULT_LOW_CONFIDENCE = 0.25, 0.03
 MAX_CANVAS_SIDE = 8192
 _BACKBONE_STRIDE = 32  # a backbone reaches this even if no head is there
 
 Count: TypeAlias = Annotated[int, Ge(0)]
 Side: TypeAlias = Annotated[int, Interval(ge=1, le=MAX_CANVAS_SIDE)]
+Probability: TypeAlias = Annotated[float, Interval(ge=0, le=1)]
 Positive: TypeAlias = Annotated[int | float, Gt(0)]
 Anchors: TypeAlias = tuple[Annotated[tuple[tuple[Positive, Positive], ...], MinLen(1)], ...]
 """Per stride and per anchor, a width and a height in canvas pixels."""
@@ -24,7 +26,7 @@ Activation: TypeAlias = Literal[
     "none", "sigmoid", "logit", "tanh", "exp", "exp_fifth", "softmax", "softmax_after_background", "bins"
 ]
 
-PER_STRIDE_LAYOUTS = ("planes", "rows", "cells")
+PER_STRIDE_LAYOUTS = ("planes", "rows", "cells", "proposals")
 DECODED_LAYOUTS = ("decoded", "columns", "final")
 
 
@@ -69,7 +71,9 @@ class Part:
 class Head:
     """What a model's outputs hold. A head that is one tensor and one that is several differ only in `parts`."""
 
-    layout: Literal["planes", "rows", "cells", "stacked", "stacked_cells", "decoded", "columns", "final"]
+    layout: Literal[
+        "planes", "rows", "cells", "proposals", "stacked", "stacked_cells", "decoded", "columns", "final"
+    ]
     outputs: Annotated[tuple[str, ...], MinLen(1)]
     """The tensors' names, stride by stride."""
     strides: Annotated[tuple[Side, ...], MinLen(1)]
@@ -84,7 +88,8 @@ class Head:
     """The confidence is the objectness to the first of these, times the class score to the second."""
     nms: bool = True
     """False for a model that was trained to give each object once."""
-
+    canvas_multiple: Count = 0
+    """What a canvas's sides must be multiples of, where the coarsest grid may overhang it. Otherwise 0."""
     listed_classes: Count = 0
     """How many classes there are, where a prediction holds one score and its `class_id`."""
 
@@ -105,7 +110,7 @@ class Head:
     @property
     def alignment(self) -> int:
         """What a canvas's sides must be multiples of."""
-        return max(*self.strides, _BACKBONE_STRIDE)
+        return self.canvas_multiple or max(*self.strides, _BACKBONE_STRIDE)
 
     @property
     def activation(self) -> str:
@@ -128,6 +133,10 @@ class ModelSpec(Preprocess, Head):
     size: tuple[Side, Side] | None = None
     """Width and height, or None if it takes any canvas."""
     long_side: Side = DEFAULT_LONG_SIDE
+    confidence: Probability = DEFAULT_CONFIDENCE
+    """The default threshold. Families score on different scales."""
+    low_confidence: Probability = DEFAULT_LOW_CONFIDENCE
+    """The default where a miss costs far more than a false box, as in blurring."""
     precision: Literal["fp32", "fp16", "bf16", "int8", "int16"] = "fp32"
     sha256: str | None = None
     checksum: str | None = None

@@ -59,6 +59,8 @@ def add_layout(model: ir.Model, head: Head, layout: str, size: Size | None) -> N
             stride,
             anchors[None, :, :, None],
             np.array(size or np.nan, np.float32).reshape(-1, 1),
+            # A free canvas is a multiple of every stride.
+            np.divide(size, np.multiply(grid_of(size, stride), stride)).reshape(2, 1) if size else 1,
         )
         values = _decoded(op, tensors[level * len(widths) :], head, prior)
         if layout == "columns":

@@ -18,6 +18,8 @@ class Prior(NamedTuple):
     anchor: Any
     """The stride again, for a model without anchors."""
     canvas: Any
+    spread: Any = 1
+    """The canvas over the grid's extent, which is less than 1 where the last cell overhangs."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,18 @@ BOX_CODES = {
         lambda place, size, at: (place * (0.1 * at.anchor) + (at.corner + 0.5 * at.stride), size * at.anchor),
         needs_anchors=True,
     ),
+    # The same, with the cells spread evenly over the canvas.
+    "spread_priors": BoxCode(
+        lambda place, size, at: (
+            place * (0.1 * at.anchor) + (at.corner + 0.5 * at.stride) * at.spread,
+            size * at.anchor,
+        ),
+        needs_anchors=True,
+    ),
+    # Faster R-CNN's: an offset in whole anchors, which are centred on the cell's first 16 pixels.
+    "proposals": BoxCode(
+        lambda place, size, at: (place * at.anchor + (at.corner + 8), size * at.anchor), needs_anchors=True
+    ),
     # Decoded by the graph: a centre and a size, or two corners, in pixels or as shares of the canvas.
     "pixels": BoxCode(lambda centre, size, at: (centre, size)),
     "shares": BoxCode(lambda centre, size, at: (centre * at.canvas, size * at.canvas)),
@@ -66,6 +80,7 @@ BOX_CODES = {
 POINT_CODES: dict[str, Callable[[Any, Prior], Any]] = {
     "anchors": lambda value, at: value * at.anchor + at.corner,
     "priors": lambda value, at: value * (0.1 * at.anchor) + (at.corner + 0.5 * at.stride),
+    "proposals": lambda value, at: value * at.anchor + (at.corner + 8),
     "cells": lambda value, at: value * at.stride + at.corner,
     "centred_cells": lambda value, at: value * at.stride + (at.corner + 0.5 * at.stride),
     "double_cells": lambda value, at: value * (2 * at.stride) + at.corner,

@@ -67,17 +67,10 @@ def decode(
     tensors = [np.concatenate(levels, dtype=np.float32) for levels in zip(*values, strict=True)]
     place = np.concatenate(geometry)
     stored = {role: tensors[part.output][:, part.start : part.end] for role, part in head.parts.items()}
-    return _located(
-        stored,
-        head,
-        np.concatenate(anchors),
-        Prior(
-            place[:, :2] * place[:, 2:3],
-            place[:, 2:3],
-            place[:, 3:],
-            np.full((len(place), 2), canvas, np.float32),
-        ),
-    )
+    strides, sides = place[:, 2:3], np.full((len(place), 2), canvas, np.float32)
+    spread = sides / (np.ceil(sides / strides) * strides)
+    prior = Prior(place[:, :2] * strides, strides, place[:, 3:], sides, spread)
+    return _located(stored, head, np.concatenate(anchors), prior)
 
 
 def _levels(

@@ -13,6 +13,7 @@ from detsdk.spec import PER_STRIDE_LAYOUTS, Head
 # A is the anchors, V the values, H and W the grid, and N the predictions of all strides, finest first.
 AXES = {
     "planes": "AVHW",
+    "proposals": "AVHW",  # but its scores are VAHW
     "rows": "AHWV",
     "cells": "HWAV",
     "stacked": "NV",
@@ -32,7 +33,7 @@ def cell_count(canvas: Size, stride: int) -> int:
 
 def as_anchor_cell_value(tensor: Array, layout: str, anchors: int, cells: int) -> Array:
     """One stride's tensor, whichever of its neighbouring axes are merged."""
-    if layout == "planes":
+    if layout in ("planes", "proposals"):
         return tensor.reshape(anchors, -1, cells).transpose(0, 2, 1)
     if layout in ("cells", "stacked_cells"):
         return tensor.reshape(cells, anchors, -1).transpose(1, 0, 2)
@@ -60,13 +61,18 @@ def level_views(outputs: Sequence[Array], head: Head, canvas: Size) -> list[list
         ]
         ends = np.cumsum([0, *np.multiply(cells, anchor_counts(head, len(tables[0]), canvas))])
         levels = [[table[start:end] for table in tables] for start, end in pairwise(ends)]
-    return [
+    views = [
         [
             as_anchor_cell_value(tensor, head.layout, level[0].size // (count * widths[0]), count)
             for tensor in level
         ]
         for level, count in zip(levels, cells, strict=True)
     ]
+    if head.layout == "proposals":
+        at = head.parts["classes"].output
+        for level, tensors, count in zip(views, levels, cells, strict=True):
+            level[at] = tensors[at].reshape(widths[at], -1, count).transpose(1, 2, 0)
+    return views
 
 
 def fits(head: Head, shapes: Sequence[tuple[int, ...]], canvas: Size) -> bool:

@@ -85,6 +85,14 @@ CASES = {
         ),
         [24.5, 40.65, 10 * E**0.2, 13 * E**0.2, 24.5, 40.65],
     ),
+    "spread priors": (
+        head("spread_priors", "pixels", anchors=ANCHORS, box=(4, "none", "exp_fifth"), **SCORES),
+        [24.5, 40.65, 10 * E**0.2, 13 * E**0.2],
+    ),
+    "proposals": (
+        head("proposals", "proposals", anchors=ANCHORS, box=(4, "none", "exp"), points=(4, "none"), **SCORES),
+        [29, 46.5, 10 * E, 13 * E, 29, 46.5],
+    ),
     "centred points": (
         head("grid", "centred_cells", box=(4, "sigmoid"), points=(4, "none"), **SCORES),
         [(1 + S) * 16, (2 + S) * 16, 16 * S, 16 * S, 32, 48],

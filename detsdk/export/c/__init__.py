@@ -64,7 +64,7 @@ def write_decoder(
         "classes": len(spec.names),
         "names": _lines(map(_string_literal, spec.names)),
         "landmarks": spec.landmarks,
-        "confidence_default": number(0.25),
+        "confidence_default": number(spec.confidence),
         "levels": len(spec.strides),
         "per_level": len(spec.widths),
         "widths": _listed(spec.widths),
