@@ -13,16 +13,21 @@ from detsdk.families import FAMILIES
 from detsdk.families.family import Cut
 from detsdk.formats.spec_file import contradiction
 from detsdk.graph.edit import copy_of, insert, set_outputs, static_shape, tidy
+from detsdk.graph.rewrites.head_weights import fold_scales, group_by_anchor
 from detsdk.pipeline.layouts import fits, grid_of
 from detsdk.spec import Head, ModelSpec, facts_of
 
 
 def cut_at_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> ModelSpec:
     """Needs static shapes, at `canvas`. Returns the spec of what is left."""
+    fold_scales(model)
     family, heads = FAMILIES[spec.family], _last_convolutions(model, spec)
     assert family.find_heads is not None
     shapes = [(static_shape(head) or (0, 0))[1:] for head in heads]
     widths = tuple(shape[0] for shape in shapes if shape[1:] == grid_of(canvas, spec.strides[0])[::-1])
+    if spec.layout == "proposals":
+        for scores in heads[spec.parts["classes"].output :: len(spec.widths)]:
+            group_by_anchor(model, scores, len(spec.anchors_at(0)))
     if widths:
         cut = Cut(widths, canvas, partial(_outputs_for_zeros, model, spec))
         spec = replace(spec, **facts_of(family.find_heads(spec, cut), Head))
