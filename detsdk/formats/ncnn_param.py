@@ -1,6 +1,7 @@
 """Reads and writes ncnn's .param text, checking the structure that ncnn takes on trust."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from detsdk.errors import ModelFileError, UnsupportedModelError
@@ -10,6 +11,10 @@ _MAGIC = "7767517"
 _MAX_NAME_BYTES = 255
 _MAX_PARAMETER_ID = 31
 _ARRAY_ID_BASE = -23300
+_GLOBAL_POOLING = 4
+_KEEP_VECTORS = ("InnerProduct", "Split", "ReLU", "Swish", "HardSwish", "Clip")
+# Outputs, bias, weight count, int8 scales, and the activation with its settings in either spelling.
+_AS_INNER_PRODUCT = {0: 0, 5: 1, 6: 2, 8: 8, 9: 9, 10: 10, -23310: -23310}
 
 
 @dataclass
@@ -87,7 +92,7 @@ def read_param(path: Path) -> Param:
         _check_wiring(layers)
     except ValueError as error:
         raise ModelFileError(f"{path} is truncated or damaged: {error}. Copy or convert it again.") from error
-    return Param([stock for layer in layers for stock in _in_stock_layers(layer)])
+    return Param([stock for layer in _with_inner_products(layers) for stock in _in_stock_layers(layer)])
 
 
 def _parse_layer(words: list[str]) -> Layer:
@@ -115,6 +120,28 @@ def _check_wiring(layers: list[Layer]) -> None:
             if name not in made:
                 raise ValueError(f"layer {layer.name} reads {name}, which no earlier layer makes")
         made.update(layer.outputs)
+
+
+def _with_inner_products(layers: list[Layer]) -> Iterator[Layer]:
+    """ncnn runs a 1x1 convolution of a pooled vector as an InnerProduct, but prints two warnings each time."""
+    vectors: set[str] = set()
+    for layer in layers:
+        of_vector = bool(layer.inputs) and vectors.issuperset(layer.inputs)
+        if (
+            of_vector
+            and layer.kind == "Convolution"
+            and layer.parameters.get(1) == layer.parameters.get(11, "1") == "1"
+        ):
+            kept = {
+                new: layer.parameters[old]
+                for old, new in _AS_INNER_PRODUCT.items()
+                if old in layer.parameters
+            }
+            layer = replace(layer, kind="InnerProduct", parameters=kept)
+        is_pooled = layer.kind == "Pooling" and layer.parameters.get(_GLOBAL_POOLING) == "1"
+        if is_pooled or (of_vector and layer.kind in _KEEP_VECTORS):
+            vectors.update(layer.outputs)
+        yield layer
 
 
 def _in_stock_layers(layer: Layer) -> list[Layer]:

@@ -5,6 +5,7 @@ cannot be found by trying. Instead each blob's stride and channel count are trac
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from detsdk.arrays import Size
@@ -15,7 +16,8 @@ _CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "Deconv
 _KEEP_CHANNELS = ("Split", "ReLU", "Swish", "Sigmoid", "HardSwish", "Clip", "ShuffleChannel", "BatchNorm")
 _JOINS = ("Concat", "BinaryOp", "Eltwise")
 _ABSENT = -233
-_SIDE_MULTIPLE = 32
+_SIDE_MULTIPLES = (32, 16, 8)
+_LONGEST_SIDE = 8192
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class _Blob:
     """Input pixels per cell. None once the blob has stopped being a feature map."""
     channels: int | None = None
     sides: Size | None = None
-    """Set by a resize to a fixed size."""
+    """Set by a resize to a fixed size, or for a constant map."""
     is_grid: bool = False
 
 
@@ -38,40 +40,53 @@ def baked_size(param: Param, stated: Size | None) -> Size | None:
             raise ModelFileError(
                 f"Layer {layer.name} is damaged: {error}. Convert the model again."
             ) from error
-    if len(tracer.sizes) > 1 or len(tracer.areas | {math.prod(size) for size in tracer.sizes}) > 1:
+    if tracer.grids or tracer.counts:
+        if size := next(filter(tracer.suits, _likely_sizes(tracer, stated)), None):
+            return size
         raise ModelFileError("The .param file's layers are fixed to different input sizes. Convert it again.")
-    if tracer.sizes:
-        return tracer.sizes.pop()
-    if tracer.areas:
-        return _size_with_area(tracer.areas.pop(), stated)
     if tracer.size_bound_layer and stated:
         return stated
     if tracer.size_bound_layer:
         raise UnsupportedModelError(
             f"Layer {tracer.size_bound_layer} works at one input size only, and the file does not show which. "
-            "If this is a YOLOv5 model, export its source with `detsdk export MODEL --to ncnn`."
+            "Write that size on its Input layer, as `0=WIDTH 1=HEIGHT`."
         )
     return None
 
 
-def _size_with_area(area: int, stated: Size | None) -> Size:
-    """Only the number of cells is fixed, so any canvas of that area is right. Take the squarest."""
-    if stated and math.prod(stated) == area:
-        return stated
-    tallest = math.isqrt(area) // _SIDE_MULTIPLE * _SIDE_MULTIPLE
-    for height in range(tallest, 0, -_SIDE_MULTIPLE):
-        if area % (height * _SIDE_MULTIPLE) == 0:
-            return area // height, height
-    raise ModelFileError("A Reshape in the .param file fits no input size. Convert the model again.")
+def _likely_sizes(tracer: "_Tracer", stated: Size | None) -> Iterator[Size]:
+    """By the finest map that is fixed. Where only its number of cells is, any such canvas is right: the squarest."""
+    if stated:
+        yield stated
+    if tracer.grids:
+        stride, (across, down) = min(tracer.grids)
+        yield round(across * stride), round(down * stride)
+        return
+    stride, cells = min(tracer.counts)
+    area = round(cells * stride**2)
+    for multiple in _SIDE_MULTIPLES:
+        for height in range(min(math.isqrt(area), _LONGEST_SIDE) // multiple * multiple, 0, -multiple):
+            if area % (height * multiple) == 0:
+                yield area // height, height
 
 
 class _Tracer:
     def __init__(self, channels: int) -> None:
         self._image = _Blob(1, channels)
-        self.sizes: set[Size] = set()
-        self.areas: set[int] = set()
+        self.grids: set[tuple[float, Size]] = set()
+        """The strides of the maps whose sides are fixed, and those sides."""
+        self.counts: set[tuple[float, int]] = set()
+        """The strides of those that are fixed only in their number of cells, and that number."""
         self.size_bound_layer: str | None = None
         self._blobs: dict[str, _Blob] = {}
+
+    def suits(self, size: Size) -> bool:
+        def grid(stride: float) -> Size:
+            return math.ceil(size[0] / stride), math.ceil(size[1] / stride)
+
+        return all(grid(stride) == sides for stride, sides in self.grids) and all(
+            math.prod(grid(stride)) == cells for stride, cells in self.counts
+        )
 
     def visit(self, layer: Layer) -> None:
         result = self._result(layer, [self._blobs[name] for name in layer.inputs])
@@ -82,7 +97,11 @@ class _Tracer:
             return self._image
         if layer.kind == "MemoryData":
             sides = [layer.whole(key) for key in (0, 1, 11, 2)]
-            return _Blob(is_grid=sum(side > 3 for side in sides) > 1 or max(sides) > 1024)
+            is_map = min(sides[:2]) > 1 and not sides[2] and sides[3] > 0
+            return _Blob(
+                sides=(sides[0], sides[1]) if is_map else None,
+                is_grid=sum(side > 3 for side in sides) > 1 or max(sides) > 1024,
+            )
         first = inputs[0]
         if layer.kind in _JOINS:
             return self._join(layer, inputs)
@@ -115,7 +134,7 @@ class _Tracer:
         stride = min(strides, default=None)
         for blob in inputs:
             if blob.sides and stride:
-                self.sizes.add((round(blob.sides[0] * stride), round(blob.sides[1] * stride)))
+                self.grids.add((stride, blob.sides))
             if blob.is_grid:
                 self.size_bound_layer = layer.name
         counts = [blob.channels or 0 for blob in inputs]
@@ -135,9 +154,9 @@ class _Tracer:
         elif source.channels is None:
             self.size_bound_layer = layer.name
         elif len(sides) > 2 and width * height * source.channels == fixed:
-            self.sizes.add((round(width * source.stride), round(height * source.stride)))
+            self.grids.add((source.stride, (width, height)))
         else:
-            self.areas.add(round(fixed / source.channels * source.stride**2))
+            self.counts.add((source.stride, fixed // source.channels))
 
 
 def _scaled(blob: _Blob, step: float, channels: int | None) -> _Blob:
