@@ -34,7 +34,7 @@ class LoadOptions(TypedDict, total=False):
 class DetectOptions(TypedDict, total=False):
     """The options of `Detector.detect`, which describes them."""
 
-    confidence: float
+    confidence: float | None
     iou: float
     max_detections: int
     classes: int | str | Iterable[int | str] | None

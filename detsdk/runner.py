@@ -43,7 +43,7 @@ class Runner:
     def detect(
         self,
         image: ImageLike,
-        confidence: float = 0.25,
+        confidence: float | None = None,
         iou: float = 0.45,
         max_detections: int = 1000,
         classes: Classes = None,
@@ -55,13 +55,14 @@ class Runner:
 
         Args:
             image: A uint8 BGR, BGRA or grey array, a Pillow image, a path, an open file or encoded bytes.
-            confidence: Keep the objects that score more than this.
+            confidence: Keep the objects that score more than this. By default the spec's, which is 0.25 for YOLO.
             iou: Of two boxes that overlap by more than this, keep the surer.
             max_detections: Keep at most this many.
             classes: Keep only these, by id or by name.
             agnostic: Let boxes of different classes suppress one another.
             multi_label: Report every class of a box that passes, not just its best.
         """
+        confidence = self.spec.confidence if confidence is None else confidence
         selection = Selection(confidence, iou, max_detections, classes, agnostic, multi_label)
         tensor, letterbox = self.preprocess(image)
         return self.postprocess(self.forward(tensor, confidence), letterbox, selection)

@@ -15,21 +15,24 @@ from detsdk.cli.terminal import progress, say, say_json, table
 from detsdk.errors import DetsdkError, OptionError, OutputError
 from detsdk.media.video_source import is_stream
 from detsdk.options import TiledOptions
-from detsdk.tasks.anonymising import CONFIDENCE, anonymising_options
+from detsdk.pipeline.select import Selection
+from detsdk.tasks.anonymising import anonymising_options
 from detsdk.tasks.copies import Copies, Crops
 from detsdk.tasks.fingerprint import fingerprint
 from detsdk.tasks.hold import USUAL_HOLD, check_hold
 from detsdk.tasks.job import Event, Job
 from detsdk.tasks.result_file import FORMATS, ResultFile
 from detsdk.tasks.sources import Source, Sources
-from detsdk.tasks.summary import SURE, Summary
+from detsdk.tasks.summary import Summary
 from detsdk.tasks.tiling import detect_function
 
 
 @click.command()
 @click.argument("model")
 @click.argument("arguments", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--confidence", type=float, help=f"Default: {SURE}, or {CONFIDENCE} with --blur.")
+@click.option(
+    "--confidence", type=float, help="Default: the family's, lower with --blur. For YOLO, 0.25 and 0.03."
+)
 @click.option("--iou", type=float, default=0.45, show_default=True)
 @click.option("--max-detections", type=int, help="Default: 1000, or no limit with --blur.")
 @click.option("--classes", metavar="A,B", help="Keep only these, by name or id.")
@@ -93,9 +96,17 @@ def detect(
         resumed = job.results is not None and job.results.resumed
         if save:
             mark = fingerprint(detector, dict(chosen))
-            job.copies = Copies(save, sources, job.summary, mark, hold=hold, resumed=resumed)
+            job.copies = Copies(
+                save, sources, job.summary, mark, hold=hold, sure=detector.spec.confidence, resumed=resumed
+            )
         if crops:
-            job.crops = Crops(crops, sources, crop_size, given.get("confidence", SURE), resumed=resumed)
+            job.crops = Crops(
+                crops,
+                sources,
+                crop_size,
+                Selection.of(detector.spec, given.get("confidence")).confidence,
+                resumed=resumed,
+            )
         with closing(job.run()) as events:
             for event in events:
                 _emit(event, job, as_json)

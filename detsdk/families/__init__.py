@@ -1,6 +1,20 @@
 """All that detsdk knows of particular detectors. docs/development.md shows how to add one."""
 
-from detsdk.families import fastestdet, final, yolov5, yolov8
+from detsdk.families import (
+    fastestdet,
+    final,
+    nanodet,
+    nanodet_plus,
+    picodet,
+    retinaface,
+    scrfd,
+    ultralight,
+    yolov5,
+    yolov6,
+    yolov8,
+    yolox,
+    yunet,
+)
 
 FAMILIES = {
     family.name: family
@@ -9,6 +23,15 @@ FAMILIES = {
         yolov8.FAMILY,
         fastestdet.FAMILY,
         final.FAMILY,
+        yolox.FAMILY,
+        yolov6.FAMILY,
+        nanodet.FAMILY,
+        nanodet_plus.FAMILY,
+        picodet.FAMILY,
+        scrfd.FAMILY,
+        yunet.FAMILY,
+        retinaface.FAMILY,
+        ultralight.FAMILY,
     )
 }
 NAMED_ANCHORS = {name: held for family in FAMILIES.values() for name, held in family.named_anchors.items()}

@@ -1,6 +1,7 @@
 """What the caller said about a model, which outranks all other evidence."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from detsdk.arrays import Size
@@ -19,6 +20,19 @@ class Arguments:
     names: tuple[str, ...] | None = None
     images: tuple[Path, ...] = ()
     """Typical photographs, which `Probe.photographs` reads."""
+
+    def anchors_like(self, model: Anchors) -> Anchors:
+        """With as many at each stride as `model` has."""
+        counts = list(map(len, model))
+        if len(set(counts)) == 1:
+            return self.anchors_for(len(counts), counts[0])
+        assert self.anchors is not None
+        if len(self.anchors) != sum(counts):
+            raise OptionError(
+                f"anchors= holds {len(self.anchors)} anchors, but the model's strides have {counts}."
+            )
+        rest = iter(self.anchors)
+        return tuple(tuple(islice(rest, count)) for count in counts)
 
     def anchors_for(self, levels: int, per_cell: int | None = None) -> Anchors:
         assert self.anchors is not None

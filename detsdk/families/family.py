@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from detsdk.arrays import Array, Size
 from detsdk.families.arguments import Arguments
 from detsdk.families.probe import Probe
-from detsdk.spec import DEFAULT_LONG_SIDE, Anchors, Head, ModelSpec, Preprocess
+from detsdk.spec import (
+    DEFAULT_CONFIDENCE,
+    DEFAULT_LONG_SIDE,
+    DEFAULT_LOW_CONFIDENCE,
+    Anchors,
+    Head,
+    ModelSpec,
+    Preprocess,
+)
 
 
 @dataclass(frozen=True)
@@ -14,6 +22,9 @@ class Match:
     head: Head
     sources: Mapping[str, str] = field(default_factory=dict)
     """Where those facts came from that were not simply read off the probe."""
+    long_side: int | None = None
+    preprocess: Preprocess | None = None
+    """These two stand in for the family's, where this form of it differs."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +48,14 @@ class Family:
     find_heads: Callable[[ModelSpec, Cut], Head] | None = None
     """What the last convolutions hold, in the `planes` layout. A family without it is run but not exported."""
     preprocess: Preprocess = field(default_factory=Preprocess)
+    other_feeds: tuple[Preprocess, ...] = ()
+    """How other releases or forks of it are fed."""
     long_side: int = DEFAULT_LONG_SIDE
     """What it is usually trained at, for a file that takes any size and states none."""
     named_anchors: Mapping[str, Anchors] = field(default_factory=dict)
     """Its stock sets, which anchors= may name."""
     decoded_layout: str = "decoded"
     """How its own exporter lays out decoded predictions."""
+    confidence: float = DEFAULT_CONFIDENCE
+    """The threshold that suits its scores."""
+    low_confidence: float = DEFAULT_LOW_CONFIDENCE

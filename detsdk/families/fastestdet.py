@@ -58,4 +58,6 @@ FAMILY = Family(
     _find_heads,
     Preprocess(channel_order="bgr", placement="stretch"),
     long_side=_TRAINED_SIDE,
+    confidence=0.65,
+    low_confidence=0.25,
 )

@@ -5,18 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
+from detsdk.families.probe import Probe
+from detsdk.pipeline.box_codes import BOX_CODES, Prior
+from detsdk.pipeline.layouts import cell_count, grid_of
 
 _ROUNDING_PIXELS = 1.5  # float16 resolves whole pixels from 1024 on
 _LARGEST_SHARE = 2  # a centre can lie a little outside the canvas
 _INT8_STEPS = 100  # at least this many of the 255 span the canvas
 _NEARLY_ALL = 0.99  # quantised files have a few wild rows
+_ANCHOR_FREE_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (8, 16, 32, 64, 128), (4, 8, 16, 32))
+_FEWEST_VALUES = 6
+_USUAL_CELLS_OFF = 2
 
 
 def cell_centres(per_cell: int, strides: Sequence[int], canvas: Size) -> tuple[Floats, Floats]:
     """For each row of a table, the centre of its cell as (N, 2), and its stride as (N, 1)."""
     levels = []
     for stride in strides:
-        y, x = np.mgrid[stride / 2 : canvas[1] : stride, stride / 2 : canvas[0] : stride]
+        y, x = (np.indices(grid_of(canvas, stride)[::-1]) + 0.5) * stride
         levels += [np.stack([x.ravel(), y.ravel(), np.full(x.size, stride)], axis=1)] * per_cell
     table = np.concatenate(levels, dtype=np.float32)
     return table[:, :2], table[:, 2:]
@@ -33,3 +39,26 @@ def are_near(points: Floats, centres: Floats, reach: Array, code: str = "pixels"
     if code == "shares":  # often at 8 bits
         reach = reach + centres.max() / _INT8_STEPS
     return bool((np.abs(points - centres) <= reach + _ROUNDING_PIXELS).all(axis=1).mean() >= _NEARLY_ALL)
+
+
+def anchor_free_table(probe: Probe) -> tuple[str, tuple[int, ...], Floats] | None:
+    """The name, strides and rows of a lone output that has one row for each cell, finest stride first."""
+    (name, shape), *others = probe.shapes.items()
+    if others or len(shape) != 2 or shape[1] < _FEWEST_VALUES:
+        return None
+    for strides in _ANCHOR_FREE_STRIDES:
+        if shape[0] == sum(cell_count(probe.canvas, stride) for stride in strides):
+            return name, strides, probe.first[name]
+    return None
+
+
+def decoded_box_code(boxes: Floats, strides: Sequence[int], canvas: Size) -> str | None:
+    """The code by which each of these boxes, one a cell, has a size and holds its cell. None if there is none."""
+    centres, stride = cell_centres(1, strides, canvas)
+    for code in ("corners", "corner_shares", "pixels", "shares"):
+        at = Prior(0, stride, stride, np.array(canvas, np.float32))
+        centre, size = BOX_CODES[code].locate(boxes[:, :2], boxes[:, 2:], at)
+        off_centre = np.median(np.abs(centre - centres) / stride)
+        if off_centre < _USUAL_CELLS_OFF and are_near(centre, centres, size / 2 + 2 * stride, code):
+            return code
+    return None

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from detsdk.arrays import Array, Floats, Size
-from detsdk.pipeline.generated import generated_scene
+from detsdk.pipeline.generated import Scene, generated_scene, lone_shapes
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.spec import Preprocess
 
@@ -19,6 +19,7 @@ UNLIKELY_CANVAS = (704, 448)
 # About five pictures at 640x640: enough shapes to measure, within a first load of two seconds.
 _TOTAL_PIXELS = 2_000_000
 _FEWEST_PICTURES, _MOST_PICTURES = 3, 24
+_LONE_PIXELS, _MOST_LONE_PICTURES = 400_000, 8
 _HALF_ROUNDING = 1e-3  # of a float16 probability
 
 
@@ -32,6 +33,8 @@ class Subject:
     """Gives an entry of the file's metadata, or None."""
     has_fixed_size: bool
     photographs: Sequence[Array] = ()
+    starts_with_convolution: bool | None = None
+    """False if it cuts the picture into phases first. None if the graph does not show."""
 
 
 class Probe:
@@ -40,10 +43,12 @@ class Probe:
     def __init__(self, subject: Subject, feed: Preprocess, canvas: Size) -> None:
         self._subject, self.feed, self.canvas = subject, feed, canvas
         self.run, self.stated = subject.fed(feed, canvas), subject.stated
+        self.starts_with_convolution = subject.starts_with_convolution
         self.photographs = subject.photographs
         """Those of `images=`, as BGR arrays of their own sizes. Each is read whenever it is taken."""
         self.takes_any_size = canvas == UNLIKELY_CANVAS and not subject.has_fixed_size
         self._relatives = {(feed, canvas): self}
+        self._generated: dict[int, Outputs] = {}
 
     def at(self, canvas: Size) -> "Probe | None":
         """The same model on another canvas. None if it takes only this one."""
@@ -72,13 +77,25 @@ class Probe:
 
     @cached_property
     def first(self) -> Outputs:
-        return self.run(generated_scene(self.canvas, 0))
+        return self.generated(0)
+
+    def generated(self, seed: int) -> Outputs:
+        if seed not in self._generated:
+            self._generated[seed] = self.run(generated_scene(self.canvas, seed))
+        return self._generated[seed]
 
     @cached_property
     def runs(self) -> list[Outputs]:
         count = _TOTAL_PIXELS // (self.canvas[0] * self.canvas[1])
         seeds = range(1, min(max(count + 1, _FEWEST_PICTURES), _MOST_PICTURES))
-        return [self.first, *(self.run(generated_scene(self.canvas, seed)) for seed in seeds)]
+        return [self.first, *map(self.generated, seeds)]
+
+    @cached_property
+    def lone(self) -> list[tuple[Scene, Outputs]]:
+        """Pictures of shapes whose boxes are known, each with the model's outputs."""
+        count = min(-(-_LONE_PIXELS // (self.canvas[0] * self.canvas[1])), _MOST_LONE_PICTURES)
+        scenes = (lone_shapes(self.canvas, seed) for seed in range(count))
+        return [(scene, self.run(scene.picture)) for scene in scenes]
 
 
 def are_probabilities(values: Array) -> bool:

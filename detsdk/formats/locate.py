@@ -8,6 +8,26 @@ from detsdk.formats.table import FORMATS, weights_of
 
 _GRAPH_SUFFIX = {kind.weights_suffix: suffix for suffix, kind in FORMATS.items() if kind.weights_suffix}
 _ENGINE_SUFFIXES = (".engine", ".trt", ".plan")
+# Kinds of model that detsdk does not read, by suffix.
+_FOREIGN = {
+    ".xml": "an OpenVINO",
+    ".blob": "an OpenVINO",
+    ".pb": "a TensorFlow",
+    ".h5": "a Keras",
+    ".keras": "a Keras",
+    ".pdmodel": "a Paddle",
+    ".pdiparams": "a Paddle",
+    ".nb": "a Paddle Lite",
+    ".weights": "a Darknet",
+    ".params": "an MXNet",
+    ".pth": "a PyTorch",
+    ".ckpt": "a PyTorch or TensorFlow",
+    ".safetensors": "a safetensors",
+    ".pte": "an ExecuTorch",
+    ".mlmodel": "an older Core ML",
+    ".hef": "a Hailo",
+    ".dlc": "a Qualcomm",
+}
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -23,6 +43,10 @@ def locate_model(path: Path) -> Path:
         return _only_model_in(path)
     if not path.exists():
         raise ModelFileError(f"{path} does not exist. Check the path of the model.")
+    if suffix in _FOREIGN:
+        raise _foreign(path, suffix)
+    if suffix == ".bin" and beside(path, ".xml").exists() and not beside(path, ".param").exists():
+        raise _foreign(path, ".xml")
     if suffix in _GRAPH_SUFFIX:
         return _companion(path, _GRAPH_SUFFIX[suffix])
     if suffix not in FORMATS:
@@ -41,11 +65,26 @@ def _only_model_in(folder: Path) -> Path:
         path for path in folder.iterdir() if path.suffix.lower() in FORMATS and not path.name.startswith(".")
     )
     if not models:
+        # A lone .xml is more likely a label than a model.
+        held = (
+            path
+            for path in folder.iterdir()
+            if path.suffix.lower() != ".xml" or beside(path, ".bin").exists()
+        )
+        if kinds := {path.suffix.lower() for path in held} & _FOREIGN.keys():
+            raise _foreign(folder, min(kinds))
         raise ModelFileError(f"{folder} holds no model file ({' '.join(FORMATS)}). Check the path.")
     if len(models) > 1:
         names = ", ".join(path.name for path in models)
         raise ModelFileError(f"{folder} holds several models ({names}). Give the path of one.")
     return _checked(models[0])
+
+
+def _foreign(path: Path, suffix: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"{path.name} seems to be {_FOREIGN[suffix]} model, which detsdk does not read. Give the .onnx or .pt file "
+        "that it was made from, or export ONNX with its own tools."
+    )
 
 
 def _companion(path: Path, suffix: str) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -53,9 +54,8 @@ def parse_size(size: Any) -> int | Size | None:
 
 def _anchors(anchors: Any) -> tuple[tuple[float, float], ...]:
     try:
-        pairs = np.array(NAMED_ANCHORS[anchors] if isinstance(anchors, str) else anchors, float).reshape(
-            -1, 2
-        )
+        listed = list(chain(*NAMED_ANCHORS[anchors])) if isinstance(anchors, str) else anchors
+        pairs = np.array(listed, float).reshape(-1, 2)
     except (KeyError, TypeError, ValueError):
         pairs = np.empty((0, 2))
     if not pairs.size or not (np.isfinite(pairs) & (pairs > 0)).all():

@@ -13,6 +13,7 @@ from detsdk.backends.base import Backend
 from detsdk.errors import UnsupportedModelError
 from detsdk.families.probe import Outputs, Probe, Subject
 from detsdk.formats.metadata import stated
+from detsdk.formats.stem import Stem
 from detsdk.media.image import load_image
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.tensor import TensorWriter
@@ -50,7 +51,12 @@ def tensor_writer(backend: Backend, feed: Preprocess) -> TensorWriter:
 
 
 def probe_of(
-    backend: Backend, feed: Preprocess, canvas: Size, names: Sequence[str], images: Sequence[Path] = ()
+    backend: Backend,
+    feed: Preprocess,
+    canvas: Size,
+    names: Sequence[str],
+    images: Sequence[Path] = (),
+    stem: Stem | None = None,
 ) -> Probe:
     """Runs one picture, so a canvas that the model cannot take raises InferenceError."""
     batch = backend.input.shape[0] or 1
@@ -66,7 +72,15 @@ def probe_of(
 
     is_fixed = backend.input.fixed_size is not None
     probe = Probe(
-        Subject(fed, partial(stated, backend.metadata), is_fixed, _Photographs(images)), feed, canvas
+        Subject(
+            fed,
+            partial(stated, backend.metadata),
+            is_fixed,
+            _Photographs(images),
+            stem.starts_with_convolution if stem else None,
+        ),
+        feed,
+        canvas,
     )
     probe.shapes  # noqa: B018
     return probe

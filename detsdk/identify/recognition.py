@@ -1,6 +1,7 @@
 """Builds the spec of a file that has none, by asking every family whether the file is its own."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,18 @@ from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.families.family import Family, Match
 from detsdk.families.probe import UNLIKELY_CANVAS, Probe
 from detsdk.formats.metadata import class_names, stated, stated_size
+from detsdk.formats.stem import Stem
 from detsdk.graph.tails import CUT_KEY
 from detsdk.identify.arguments import insist_applied
+from detsdk.identify.convention import Feeding, settle_feeding
 from detsdk.identify.feeding import adapted, insist_takes_images, probe_of
+from detsdk.identify.pixel_range import Range, find_range
+from detsdk.identify.refusal import refusal
 from detsdk.spec import MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
 
 _COMMON_CANVASES = (
     (640, 640), (320, 320), (416, 416), (640, 384), (512, 512), (640, 480), (384, 640), (480, 640), (640, 352),
+    (320, 240),
     *((side, side) for side in (256, 384, 448, 480, 352, 288, 224, 192, 160, 128, 608, 800, 960, 1024, 1280)),
 )  # fmt: skip
 _MOST_STRANGE_RESULTS = 3
@@ -28,31 +34,45 @@ _REACHES_THE_EDGE = 0.8  # of the canvas: a table with values that large holds p
 _INT8_VALUES = 256
 
 
-def recognise(backend: Backend, arguments: Arguments) -> ModelSpec:
+def recognise(backend: Backend, arguments: Arguments, stem: Stem | None = None) -> ModelSpec:
     insist_takes_images(backend)
     _refuse_other_tasks(backend.metadata)
-    canvas, family, match = _first_recognised(backend, arguments)
-    any_size = canvas == UNLIKELY_CANVAS and backend.input.fixed_size is None
+    found, family, match = _first_recognised(backend, arguments, stem := stem or Stem())
+    canvas, any_size = found.probe.canvas, found.probe.takes_any_size
+    if match.preprocess:
+        family = replace(family, preprocess=match.preprocess, other_feeds=())
     names, names_source = _names(match.head, backend.metadata, arguments)
     hint = stated_size(backend.metadata)
     precision: Any = {"float16": "fp16", "uint8": "int8"}.get(
         backend.input.dtype.name
     ) or backend.stored_precision()
-    feed = facts_of(adapted(family.preprocess, backend), Preprocess)
+    long_side = (
+        min(max(hint or [match.long_side or family.long_side]), MAX_CANVAS_SIDE) if any_size else max(canvas)
+    )
+    if backend.input.dtype == np.uint8:
+        feeding = Feeding(family.preprocess, "the model's input: it takes bytes", "assumed: the family's")
+    else:
+        feeding = settle_feeding(found, stem, family, match.head, long_side)
+    feed = facts_of(adapted(feeding.feed, backend), Preprocess)
     spec = ModelSpec(
         **feed,
         **facts_of(match.head, Head),
         family=family.name,
         names=names,
         size=None if any_size else canvas,
-        long_side=min(max(hint or [family.long_side]), MAX_CANVAS_SIDE) if any_size else max(canvas),
+        long_side=long_side,
+        confidence=family.confidence,
+        low_confidence=family.low_confidence,
         precision=precision,
         sources={
-            **dict.fromkeys([*feed, *facts_of(match.head, Head)], "the family's rule"),
+            **dict.fromkeys(
+                [*feed, *facts_of(match.head, Head), "confidence", "low_confidence"], "the family's rule"
+            ),
             **dict.fromkeys(("family", "activation", "parts"), _PROBE),
             **dict.fromkeys(("layout", "outputs", "strides"), "output shapes"),
             **({"outputs": backend.metadata[CUT_KEY]} if CUT_KEY in backend.metadata else {}),
             **dict.fromkeys(("channels", "precision"), _GRAPH),
+            **feeding.sources,
             **({"channel_order": "the model's input"} if backend.input.channel_order else {}),
             "names": names_source,
             "landmarks": _PROBE if arguments.landmarks is None else ARGUMENT,
@@ -97,20 +117,21 @@ def _canvases(backend: Backend, arguments: Arguments) -> Iterator[Size]:
     return iter(dict.fromkeys(sizes))
 
 
-def _first_recognised(backend: Backend, arguments: Arguments) -> tuple[Size, Family, Match]:
+def _first_recognised(backend: Backend, arguments: Arguments, stem: Stem) -> tuple[Range, Family, Match]:
     strange: list[str] = []
     failure = None
     for canvas in _canvases(backend, arguments):
         try:
             probe = probe_of(
-                backend, adapted(Preprocess(), backend), canvas, backend.output_names, arguments.images
+                backend, adapted(Preprocess(), backend), canvas, backend.output_names, arguments.images, stem
             )
         except InferenceError as error:
             failure = failure or error
             continue
         _refuse_crushed_scores(backend, probe)
-        if not isinstance(verdict := _only_match(backend, probe, arguments), str):
-            return canvas, *verdict
+        found = Range(probe, "clear") if backend.input.dtype == np.uint8 else find_range(probe)
+        if not isinstance(verdict := _only_match(found.probe, arguments), str):
+            return found, *verdict
         strange.append(verdict)
         if len(strange) == _MOST_STRANGE_RESULTS:
             break
@@ -124,19 +145,22 @@ def _first_recognised(backend: Backend, arguments: Arguments) -> tuple[Size, Fam
     )
 
 
-def _only_match(backend: Backend, plain: Probe, arguments: Arguments) -> tuple[Family, Match] | str:
-    """The one family that the evidence fits, or why there is none. `plain` is fed RGB / 255."""
+def _only_match(probe: Probe, arguments: Arguments) -> tuple[Family, Match] | str:
+    """The one family that the evidence fits, or why there is none.
+
+    All are asked about the same runs: within the right range, a mean or a colour order changes little.
+    """
     matches, reasons, errors = [], [], []
     for family in FAMILIES.values():
         try:
-            verdict = family.recognise(plain.fed(adapted(family.preprocess, backend)), arguments)
+            verdict = family.recognise(probe, arguments)
         except DetsdkError as error:  # it takes the file for its own, but another family may know better
             errors.append(error)
             continue
         if isinstance(verdict, Match):
             matches.append((family, verdict))
         elif verdict:
-            reasons.append(f" It is not {family.title}: {verdict}.")
+            reasons.append(f"It is not {family.title}: {verdict}.")
     if len(matches) > 1:
         raise IdentificationError(
             f"The model could be {' or '.join(family.title for family, _ in matches)}, which decode differently. "
@@ -144,10 +168,7 @@ def _only_match(backend: Backend, plain: Probe, arguments: Arguments) -> tuple[F
         )
     if errors and not matches:
         raise errors[0]
-    return next(iter(matches), None) or (
-        f"The model is of an unsupported family: its outputs {list(plain.shapes.values())} for a {plain.canvas} "
-        f"input are those of none of {', '.join(family.title for family in FAMILIES.values())}.{''.join(reasons)}"
-    )
+    return next(iter(matches), None) or refusal(probe, reasons)
 
 
 def _names(head: Head, metadata: Mapping[str, str], arguments: Arguments) -> tuple[tuple[str, ...], str]:

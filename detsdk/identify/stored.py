@@ -38,7 +38,7 @@ def _overridden(spec: ModelSpec, arguments: Arguments) -> ModelSpec:
             )
         spec = replace(spec, names=arguments.names, sources={**spec.sources, "names": ARGUMENT})
     if arguments.anchors and spec.anchors and spec.layout not in DECODED_LAYOUTS:
-        anchors = arguments.anchors_for(len(spec.strides), len(spec.anchors[0]))
+        anchors = arguments.anchors_like(spec.anchors)
         spec = replace(spec, anchors=anchors, sources={**spec.sources, "anchors": ARGUMENT})
     insist_applied(arguments, spec)
     return spec

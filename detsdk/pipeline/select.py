@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from detsdk.errors import OptionError
 from detsdk.pipeline.decode import Candidates
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.nms import suppress
-from detsdk.spec import ModelSpec
+from detsdk.spec import DEFAULT_CONFIDENCE, ModelSpec
 
 Classes: TypeAlias = int | str | Iterable[int | str] | None
 
@@ -26,12 +26,17 @@ _CANDIDATES_PER_DETECTION = 30
 class Selection:
     """The options of `Detector.detect`."""
 
-    confidence: float = 0.25
+    confidence: float = DEFAULT_CONFIDENCE
     iou: float = 0.45
     max_detections: int = 1000
     classes: Classes = None
     agnostic: bool = False
     multi_label: bool = False
+
+    @classmethod
+    def of(cls, spec: ModelSpec, confidence: float | None = None, **others: Any) -> "Selection":
+        """With the model's own confidence, unless one is given."""
+        return cls(spec.confidence if confidence is None else confidence, **others)
 
     def __post_init__(self) -> None:
         for name in ("confidence", "iou"):

@@ -28,7 +28,6 @@ from detsdk.tasks.video import Frame, detect_video
 
 log = logging.getLogger("detsdk")
 
-CONFIDENCE = 0.03
 _NO_CAP = 10**7  # more boxes than fit in the largest image
 _SMALLEST_USUAL_TILE = 320  # below this, the number of tiles would cost more than a larger canvas
 
@@ -36,7 +35,9 @@ _SMALLEST_USUAL_TILE = 320  # below this, the number of tiles would cost more th
 def anonymising_options(detector: Detector, given: TiledOptions) -> TiledOptions:
     """`given`, and anonymising's own defaults for the rest."""
     tile = max(model_side(detector), _SMALLEST_USUAL_TILE)
-    options: TiledOptions = {"confidence": CONFIDENCE, "max_detections": _NO_CAP, "tile": tile, **given}
+    options: TiledOptions = {"confidence": None, "max_detections": _NO_CAP, "tile": tile, **given}
+    if options["confidence"] is None:
+        options["confidence"] = detector.spec.low_confidence
     if isinstance(classes := options.get("classes"), Iterator):  # spent by one use, it would match nothing
         options["classes"] = tuple(classes)
     return options
@@ -67,7 +68,15 @@ def anonymise(
     several = sources if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     listed = Sources([_source(each) for each in several], [folder])
     summary = Summary()
-    copies = Copies(folder, listed, summary, fingerprint(detector, dict(options)), hold=hold, resumed=False)
+    copies = Copies(
+        folder,
+        listed,
+        summary,
+        fingerprint(detector, dict(options)),
+        hold=hold,
+        sure=detector.spec.confidence,
+        resumed=False,
+    )
     with closing(Job(detector, listed, options, summary, copies, workers=workers).run()) as events:
         for event in events:
             if isinstance(event, DetsdkError):
@@ -81,8 +90,8 @@ def anonymise_image(
 ) -> tuple[Array, Detections]:
     """A BGR copy of `image` with its faces blurred, and the detections that were blurred.
 
-    `options` are those of `detect`, and `tile`. Here `confidence` is 0.03, `max_detections` has no limit, and
-    tiles of the model's size are searched unless `tile` is None.
+    `options` are those of `detect`, and `tile`. Here `confidence` is the spec's `low_confidence`,
+    `max_detections` has no limit, and tiles of the model's size are searched unless `tile` is None.
     """
     detect = detect_function(detector, anonymising_options(detector, options))
     pixels = copy_to_paint_on(image)

@@ -21,7 +21,7 @@ from detsdk.tasks.faces import align_faces, blur_boxes
 from detsdk.tasks.hold import covered_boxes
 from detsdk.tasks.journal import digest_of
 from detsdk.tasks.sources import Sources, is_moving
-from detsdk.tasks.summary import SURE, Summary
+from detsdk.tasks.summary import Summary
 from detsdk.tasks.video import Frame
 
 _UNFINISHED = "interrupted"
@@ -45,8 +45,17 @@ class Copies:
     """`job` is the fingerprint of the model and options. With a `hold`, copies are blurred, not annotated."""
 
     def __init__(
-        self, folder: Path, sources: Sources, summary: Summary, job: str, *, hold: float | None, resumed: bool
+        self,
+        folder: Path,
+        sources: Sources,
+        summary: Summary,
+        job: str,
+        *,
+        hold: float | None,
+        sure: float,
+        resumed: bool,
     ) -> None:
+        self._sure = sure
         self._mirror, self._summary, self._hold = _Mirror(folder, sources, resumed), summary, hold
         self._folder = self._mirror.folder
         self._recipe = f"annotated {job}" if hold is None else f"blurred {job} {hold:g}"
@@ -72,7 +81,7 @@ class Copies:
             if file.page_count != len(results):
                 raise ImageError(f"{source} changed while it was being read. Run the job again.")
             data = encode_copy(self._painted(file, results), file, path)
-        finding = _finding(max(_best(result.detections) for result in results))
+        finding = _finding(max(_best(result.detections) for result in results), self._sure)
         with self._folder.writing(path, source, f"{self._recipe} {finding}") as scratch:
             scratch.write_bytes(data)
         self._remove_outdated(source, path)
@@ -85,7 +94,7 @@ class Copies:
         """Pass `frames` on, each once it is in the copy of `video`. `source` is its file, or stands for one."""
         path = self._video_path(source)
         self._folder.check(path, source)
-        writer = _LedgeredVideo(path, video, self._folder, source, self._recipe)
+        writer = _LedgeredVideo(path, video, self._folder, source, self._recipe, self._sure)
         try:
             with writer:
                 for frame, image in self._paint(frames, self._hold):
@@ -95,7 +104,7 @@ class Copies:
         finally:
             if writer.is_kept:
                 self._summary.saved += 1
-                self.report(video.name, _finding(writer.best))
+                self.report(video.name, writer.finding)
             if writer.is_kept and writer.is_whole:
                 self._remove_outdated(source, path)
 
@@ -147,12 +156,16 @@ class _LedgeredVideo(VideoWriter):
     """Placed through a folder's ledger, which also tells a finished video from an interrupted one."""
 
     def __init__(
-        self, path: Path, video: VideoSource, folder: OutputFolder, source: Path, recipe: str
+        self, path: Path, video: VideoSource, folder: OutputFolder, source: Path, recipe: str, sure: float
     ) -> None:
         super().__init__(path, source=video)
         self._folder, self._source, self._recipe = folder, source, recipe
-        self.best = 0.0
+        self.best, self._sure = 0.0, sure
         self.is_kept = self.is_whole = False
+
+    @property
+    def finding(self) -> str:
+        return _finding(self.best, self._sure)
 
     def _keep(self, finished: Path, failure: BaseException | None) -> None:
         is_damaged = isinstance(failure, DamagedVideoError)
@@ -162,7 +175,7 @@ class _LedgeredVideo(VideoWriter):
             self.path = interrupted_path(self.path)
         else:
             self.is_whole = failure is None or is_damaged
-        recipe = _UNFINISHED if failure else f"{self._recipe} {_finding(self.best)}"
+        recipe = _UNFINISHED if failure else f"{self._recipe} {self.finding}"
         with self._folder.writing(self.path, self._source, recipe) as scratch:
             finished.replace(scratch)
         self.is_kept = True
@@ -216,5 +229,6 @@ def _best(found: Detections | None) -> float:
     return float(found.confidence.max()) if found else 0.0
 
 
-def _finding(best: float) -> str:
-    return "faces" if best >= SURE else "doubtful" if best else "nothing"
+def _finding(best: float, sure: float) -> str:
+    """Anonymising goes far below the usual confidence, where nearly any photograph has some box."""
+    return "faces" if best >= sure else "doubtful" if best else "nothing"

@@ -13,7 +13,7 @@ from detsdk.formats.table import weights_of
 from detsdk.pipeline.select import Selection
 from detsdk.spec import DEFAULT_LONG_SIDE, one_field_a_line
 
-_NOT_ABOUT_RESULTS = ("format", "long_side", "sha256", "checksum", "check")
+_NOT_ABOUT_RESULTS = ("format", "long_side", "confidence", "low_confidence", "sha256", "checksum", "check")
 
 
 def fingerprint(detector: Detector, options: dict[str, Any]) -> str:
@@ -33,7 +33,9 @@ def format_1_fingerprint(detector: Detector, options: dict[str, Any]) -> str:
 
 
 def _digest(weights: str | bool, facts: str, detector: Detector, options: dict[str, Any]) -> str:
-    selection = Selection(**{name: value for name, value in options.items() if name != "tile"})
+    selection = Selection.of(
+        detector.spec, **{name: value for name, value in options.items() if name != "tile"}
+    )
     job = (
         (weights, facts, detector.runtime.precision),
         detector.size,

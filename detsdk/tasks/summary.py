@@ -6,8 +6,6 @@ from pathlib import Path
 
 from detsdk.errors import DetsdkError
 
-SURE = 0.25
-"""`detect`'s usual confidence. Anonymising goes far below it, where nearly any photograph has some box."""
 _KINDS_SHOWN = 6
 
 
@@ -23,7 +21,7 @@ class Summary:
     without_faces: list[Path | str] = field(default_factory=list)
     """The sources that were to be blurred, but in which nothing was found."""
     doubtful: list[Path | str] = field(default_factory=list)
-    """Those in which the best box that was blurred scored under 0.25."""
+    """Those in which the best box that was blurred scored under the model's usual confidence."""
     skipped: Counter[str] = field(default_factory=Counter)
     """How many files in the folders were not read, by suffix, or as "hidden"."""
     errors: list[DetsdkError] = field(default_factory=list)

@@ -83,7 +83,7 @@ def model_side(detector: Detector) -> int:
 
 def _checked(detector: Detector, options: Mapping[str, Any]) -> dict[str, Any]:
     """Every option of `detect`, with its default if it was not given."""
-    selection = Selection(**options)
+    selection = Selection.of(detector.spec, **options)
     selection.class_ids(detector.spec.names)
     return {name: getattr(selection, name) for name in DetectOptions.__annotations__}
 

@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 from detsdk import Detector
-from detsdk.errors import IdentificationError, UnsupportedModelError
+from detsdk.errors import IdentificationError
 from detsdk.pipeline.nms import box_iou
 from detsdk.tasks.coco_classes import COCO_CATEGORY_IDS
 from tests.matching import assert_among, assert_matches_reference
@@ -87,12 +87,6 @@ def test_the_plate_checkpoint_has_four_landmarks(corpus, astronaut):
     detector = Detector.from_file(corpus / "models/checkpoints/plate-4-landmarks.pt", threads=1)
     assert len(detector.spec.names) == 2
     assert detector.detect(astronaut, confidence=0, max_detections=3).landmarks.shape == (3, 4, 2)
-
-
-@pytest.mark.parametrize("file", ["yolox-nano.onnx", "yunet.onnx"])
-def test_another_family_is_refused(corpus, file):
-    with pytest.raises(UnsupportedModelError, match="unsupported family"):
-        Detector.from_file(corpus / "models/other-families" / file, threads=1)
 
 
 def test_changed_anchors_are_refused(corpus, tmp_path):

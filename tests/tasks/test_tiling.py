@@ -48,7 +48,7 @@ def test_the_shared_options_are_those_of_detect(face_detector):
 class PatchDetector:
     """Finds a grey and a white patch. Like a real model, it boxes a cut object short of the cut."""
 
-    size, spec = 640, SimpleNamespace(names=("patch",))
+    size, spec = 640, SimpleNamespace(confidence=0.25, names=("patch",))
 
     def detect(self, image, **options):
         boxes = []

@@ -88,6 +88,7 @@ def _build(network: Module, trained_size: int | None) -> tuple[messages.ModelPro
     network.insist_all_read()
 
     sources = dict.fromkeys([*ModelSpec.__dataclass_fields__, "activation"], "checkpoint")
+    sources |= dict.fromkeys(("confidence", "low_confidence"), "the family's rule")
     sources |= dict.fromkeys(
         facts_of(repository.family.preprocess, Preprocess).keys() - {"channels"}, "the family's rule"
     )

@@ -63,7 +63,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
 
 def stage_milliseconds(detector: Detector, image: Array, runs: int) -> Array:
     """A row for each run, and a column for each of STAGES."""
-    clock, selection = [], Selection()
+    clock, selection = [], Selection.of(detector.spec)
     for _ in range(_WARM_UP_RUNS + runs):
         ticks = [time.perf_counter()]
         tensor, letterbox = detector.preprocess(image)

@@ -1,0 +1,25 @@
+"""PicoDet: class scores and binned distances from the cell's centre, at four strides."""
+
+from detsdk.families.arguments import Arguments
+from detsdk.families.binned import CENTRE, binned_head, find_heads, is_from_paddle
+from detsdk.families.family import Family, Match
+from detsdk.families.feeds import IMAGENET, rescaled
+from detsdk.families.probe import Probe
+from detsdk.spec import Preprocess
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
+    match = binned_head(probe)
+    return match if match and match.head.box_code == CENTRE and is_from_paddle(match.head) else None
+
+
+FAMILY = Family(
+    "picodet",
+    "PicoDet",
+    _recognise,
+    find_heads,
+    rescaled(Preprocess(placement="stretch"), IMAGENET),
+    long_side=320,
+    confidence=0.4,
+    low_confidence=0.2,
+)

@@ -1,0 +1,161 @@
+"""The head that RetinaFace and Ultra-Light took from SSD: tables of boxes, of scores and perhaps of points.
+
+A row is one prior, and the priors of a cell lie together. The first score is that of the background.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from detsdk.arrays import Floats
+from detsdk.errors import IdentificationError
+from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.families.family import Cut, Match
+from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.response import sightings
+from detsdk.pipeline.decode import EVERY_PREDICTION, decode
+from detsdk.pipeline.layouts import cell_count
+from detsdk.spec import Anchors, Head, ModelSpec, Part, Role, head_names, pack
+
+_RAW_BOX = (4, "none", "exp_fifth")
+_DECODED = ("corner_shares", "corners", "shares", "pixels")
+_SUM_ROUNDING = 0.02
+_SURE, _FEWEST_SHAPES = 0.5, 3
+_SIZE_TOLERANCE = 0.22  # in natural logs; the nearest two sets in use are 0.4 apart
+_NEARLY_ALL = 0.95
+_ANCHOR_DECIMALS = 2
+
+
+def squares(*sides: tuple[float, ...]) -> Anchors:
+    return tuple(tuple((side, side) for side in level) for level in sides)
+
+
+def prior_head(
+    probe: Probe, arguments: Arguments, strides: tuple[int, ...], known: Mapping[str, Anchors], code: str
+) -> Match | str | None:
+    """The `known` sets all have the same number of priors at each stride. `code` is that of raw boxes."""
+    usual = next(iter(known.values()))
+    rows = sum(
+        len(level) * cell_count(probe.canvas, step) for level, step in zip(usual, strides, strict=True)
+    )
+    if not all(len(shape) == 2 and shape[0] == rows for shape in probe.shapes.values()):
+        return None
+    if not (head := _raw_head(probe, strides, usual, code)):
+        return None
+    if decoded := _decoded(probe, head):
+        return Match(decoded, {"anchors": "applied inside the graph"})
+    if np.abs(np.median(probe.first[head.outputs[0]][:, :2], axis=0)).max() > 1:
+        return "its boxes are neither offsets from its priors nor near them"
+    return with_priors(probe, arguments, head, known)
+
+
+def with_priors(probe: Probe, arguments: Arguments, head: Head, known: Mapping[str, Anchors]) -> Match:
+    """The caller's, or the known set that gives shapes their true size."""
+    if arguments.anchors:
+        return Match(
+            replace(head, anchors=arguments.anchors_like(next(iter(known.values())))), {"anchors": ARGUMENT}
+        )
+    for name, anchors in known.items():
+        if _fits(probe, replace(head, anchors=anchors)):
+            return Match(replace(head, anchors=anchors), {"anchors": f"probe run: the {name} set fits"})
+    raise IdentificationError(
+        "The model predicts from priors that it does not carry, and a probe confirms none of the known sets. Pass "
+        "the `min_sizes` that it was trained with as anchors= (--anchors), each as a width and a height, or name "
+        f"a set: {', '.join(known)}."
+    )
+
+
+def find_heads(spec: ModelSpec, cut: Cut, code: str) -> Head:
+    anchors = spec.anchors
+    if spec.box_code in _DECODED:
+        # For zeros, a box is exactly its prior.
+        found = decode(cut.outputs_for_zeros(), spec, cut.canvas, EVERY_PREDICTION)
+        sizes = [found.size[found.stride == step][:: cell_count(cut.canvas, step)] for step in spec.strides]
+        anchors = tuple(
+            tuple(map(tuple, level.astype(float).round(_ANCHOR_DECIMALS).tolist())) for level in sizes
+        )
+    else:
+        code = spec.box_code
+    parts = _parts(len(spec.names) + 1, 2 * spec.landmarks)
+    outputs = head_names(spec.strides, parts)
+    return _head("planes", outputs, spec.strides, anchors, parts, code)
+
+
+def _parts(scores: int, points: int) -> dict[Role, Part]:
+    return pack(
+        (4, scores, points),
+        box=_RAW_BOX,
+        classes=(scores, "softmax_after_background"),
+        points=(points, "none"),
+    )
+
+
+def _head(
+    layout: Any,
+    outputs: tuple[str, ...],
+    strides: tuple[int, ...],
+    anchors: Anchors | None,
+    parts: dict[Role, Part],
+    code: str,
+) -> Head:
+    landmarks = parts["points"].count // 2 if "points" in parts else 0
+    return Head(
+        layout=layout,
+        outputs=outputs,
+        strides=strides,
+        anchors=anchors,
+        landmarks=landmarks,
+        parts=parts,
+        box_code=code,
+        point_code="priors" if landmarks else "pixels",
+    )
+
+
+def _raw_head(probe: Probe, strides: tuple[int, ...], anchors: Anchors, code: str) -> Head | None:
+    tables = probe.first
+    scores = [name for name, table in tables.items() if _are_scores(table)]
+    others = sorted(tables.keys() - scores, key=lambda name: tables[name].shape[1])
+    widths = [tables[name].shape[1] for name in others]
+    if len(scores) != 1 or widths not in ([4], [4, 8], [4, 10]):
+        return None
+    count = tables[scores[0]].shape[1]
+    parts = _parts(count, sum(widths[1:]))
+    if are_probabilities(tables[scores[0]]):
+        parts["classes"] = Part(1, 1, count - 1, ("none",))
+    # The forks that added points took RetinaFace's priors, which lie on the stride whatever the canvas.
+    code = "priors" if "points" in parts else code
+    return _head("stacked_cells", (others[0], *scores, *others[1:]), strides, anchors, parts, code)
+
+
+def _are_scores(table: Floats) -> bool:
+    """Nearly every prior is background, before the softmax as after it."""
+    if table.shape[1] < 2 or (table.argmax(axis=1) == 0).mean() < 0.8:
+        return False
+    return not are_probabilities(table) or bool(np.abs(table.sum(axis=1) - 1).max() < _SUM_ROUNDING)
+
+
+def _decoded(probe: Probe, raw: Head) -> Head | None:
+    """The reading by which every box has a size, and lies at its prior."""
+    outputs = [probe.first[name] for name in raw.outputs]
+    priors = decode([np.zeros_like(table) for table in outputs], raw, probe.canvas, EVERY_PREDICTION)
+    parts = {**raw.parts, "box": Part(0, 0, 4, ("none",))}
+    for code in _DECODED:
+        head = replace(raw, parts=parts, box_code=code, point_code="pixels")
+        found = decode(outputs, head, probe.canvas, EVERY_PREDICTION)
+        near = np.abs(found.centre - priors.centre) < priors.size + priors.stride[:, None]
+        if (near & (found.size > 0) & (found.size < 4 * priors.size)).all(axis=1).mean() < _NEARLY_ALL:
+            continue
+        for point_code in ("pixels", "shares", "priors") if raw.landmarks else ("pixels",):
+            head = replace(head, point_code=point_code)
+            points = decode(outputs, head, probe.canvas, EVERY_PREDICTION).points
+            if points is None or np.median(np.abs(points.mean(axis=1) - found.centre) / found.size) < 0.5:
+                return head
+    return None
+
+
+def _fits(probe: Probe, head: Head) -> bool:
+    seen = sightings(probe, head)
+    growth = seen.growth[seen.confidence > _SURE].mean(axis=1)
+    return len(growth) >= _FEWEST_SHAPES and bool(abs(np.median(growth)) < _SIZE_TOLERANCE)

@@ -1,0 +1,79 @@
+"""Measures what a model makes of lone shapes, whose boxes are known, if its outputs are read as a head says.
+
+Even a model that seeks other things draws a fair box round a plain shape, though with a low score.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from detsdk.arrays import Floats
+from detsdk.families.probe import Outputs, Probe
+from detsdk.pipeline.decode import EVERY_PREDICTION, Candidates, decode
+from detsdk.pipeline.layouts import anchor_counts, grid_of
+from detsdk.spec import Head
+
+_SAME_CENTRE = 0.3  # of a shape's size
+_SUREST_CELLS = 12
+_MOST_DRIFT = 0.5
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """For each shape, the surest prediction that is centred on it. Shapes that have none score 0."""
+
+    confidence: Floats
+    overlap: Floats
+    """Intersection over union."""
+    shift: Floats
+    """(N, 2): how many cells its centre lies right of and below the shape's."""
+    growth: Floats
+    """(N, 2): the natural log of its size over the shape's."""
+
+
+def sightings(probe: Probe, head: Head) -> Sightings:
+    rows = []
+    for scene, outputs in probe.lone:
+        found, scores = _predictions(outputs, head, probe)
+        for box in scene.boxes:
+            near = np.flatnonzero((np.abs(found.centre - box[:2]) < _SAME_CENTRE * box[2:]).all(axis=1))
+            if not len(near):
+                rows.append(np.zeros(6))
+                continue
+            best = near[scores[near].argmax()]
+            shift, size = found.centre[best] - box[:2], np.maximum(found.size[best], 1e-3)
+            shared = np.clip((size + box[2:]) / 2 - np.abs(shift), 0, np.minimum(size, box[2:])).prod()
+            overlap = shared / (size.astype(float).prod() + box[2:].prod() - shared)
+            rows.append(np.r_[scores[best], overlap, shift / found.stride[best], np.log(size / box[2:])])
+    table = np.array(rows, np.float32).reshape(-1, 6)
+    return Sightings(table[:, 0], table[:, 1], table[:, 2:4], table[:, 4:])
+
+
+def drift(probe: Probe, head: Head) -> float:
+    """How many cells apart the surest cells and their surest neighbours put their centres, as a lower quartile.
+
+    Neighbours see one object, so the right formula gives well under one cell, and a wrong one about one or more.
+    """
+    gaps = []
+    for _, outputs in probe.lone:
+        found, scores = _predictions(outputs, head, probe)
+        counts, start = anchor_counts(head, len(scores), probe.canvas), 0
+        pairs = []
+        for count, stride in zip(counts, head.strides, strict=True):
+            across, down = grid_of(probe.canvas, stride)
+            rows = np.arange(start, start := start + count * down * across).reshape(count, down, across)
+            pairs += [(rows[..., 1:], rows[..., :-1]), (rows[:, 1:], rows[:, :-1])]
+        first, second = (np.concatenate([rows.ravel() for rows in side]) for side in zip(*pairs, strict=True))
+        surest = np.argsort(-np.minimum(scores[first], scores[second]))[:_SUREST_CELLS]
+        first, second = first[surest], second[surest]
+        gaps.append(np.abs(found.centre[first] - found.centre[second]).max(axis=1) / found.stride[first])
+    return float(np.quantile(np.concatenate(gaps), 0.25))
+
+
+def neighbours_agree(probe: Probe, head: Head) -> bool:
+    return drift(probe, head) < _MOST_DRIFT
+
+
+def _predictions(outputs: Outputs, head: Head, probe: Probe) -> tuple[Candidates, Floats]:
+    found = decode([outputs[name] for name in head.outputs], head, probe.canvas, EVERY_PREDICTION)
+    return found, found.confidence(head).max(axis=1)

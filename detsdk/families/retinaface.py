@@ -1,0 +1,77 @@
+"""RetinaFace: two square priors a cell at three strides, with five points.
+
+The PyTorch version, from which most files come, has SSD's tables. InsightFace's original has Faster R-CNN's maps.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from detsdk.families import priors
+from detsdk.families.arguments import Arguments
+from detsdk.families.family import Cut, Family, Match
+from detsdk.families.feeds import BYTES, CENTRED_BYTES, rescaled
+from detsdk.families.levels import levels_of
+from detsdk.families.probe import Probe, are_probabilities
+from detsdk.spec import Head, ModelSpec, Part, Preprocess, head_names, pack
+
+_STRIDES = (8, 16, 32)
+_PRIORS = {
+    "retinaface": priors.squares((16, 32), (64, 128), (256, 512)),
+    "retinaface-small": priors.squares((10, 20), (32, 64), (128, 256)),
+}
+_ORIGINAL_PRIORS = {"retinaface-mxnet": priors.squares((32, 16), (128, 64), (512, 256))}
+_ORIGINAL_PARTS = pack(
+    (2, 4, 10), classes=(2, "softmax_after_background"), box=(4, "none", "exp"), points=(10, "none")
+)
+_SUM_ROUNDING = 0.02
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
+    return priors.prior_head(probe, arguments, _STRIDES, _PRIORS, "priors") or _original(probe, arguments)
+
+
+def _original(probe: Probe, arguments: Arguments) -> Match | None:
+    """Its scores are the backgrounds of both anchors, and then their faces."""
+    levels = (found := levels_of(probe, 2)) and found.sorted_by(lambda rows: rows.shape[1])
+    if not levels or (levels.layout, levels.strides, levels.widths) != ("planes", _STRIDES, (2, 4, 10)):
+        return None
+    background, face = probe.first[levels.outputs[0]].reshape(2, -1)
+    if np.median(background - face) < 0.5 or np.abs(np.median(levels.tables[1], axis=0)).max() > 0.5:
+        return None
+    parts = dict(_ORIGINAL_PARTS)
+    if are_probabilities(face):
+        if np.abs(background + face - 1).max() > _SUM_ROUNDING:
+            return None
+        parts["classes"] = Part(0, 1, 1, ("none",))
+    head = Head(
+        layout="proposals",
+        outputs=levels.outputs,
+        strides=_STRIDES,
+        landmarks=5,
+        parts=parts,
+        box_code="proposals",
+        point_code="proposals",
+    )
+    match = priors.with_priors(probe, arguments, head, _ORIGINAL_PRIORS)
+    return replace(match, preprocess=replace(BYTES, placement="corner"))
+
+
+def _find_heads(spec: ModelSpec, cut: Cut) -> Head:
+    if spec.box_code != "proposals":
+        return priors.find_heads(spec, cut, "priors")
+    return replace(
+        spec, layout="planes", outputs=head_names(_STRIDES, _ORIGINAL_PARTS), parts=_ORIGINAL_PARTS
+    )
+
+
+FAMILY = Family(
+    "retinaface",
+    "RetinaFace",
+    _recognise,
+    _find_heads,
+    rescaled(Preprocess(channel_order="bgr", placement="corner"), CENTRED_BYTES),
+    named_anchors=_PRIORS | _ORIGINAL_PRIORS,
+    confidence=0.6,
+    low_confidence=0.06,
+)

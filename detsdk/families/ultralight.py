@@ -1,0 +1,42 @@
+"""Ultra-Light, the 1 MB face detector: two or three square priors a cell at four strides. A fork adds points."""
+
+from dataclasses import replace
+
+from detsdk.families.arguments import Arguments
+from detsdk.families.family import Cut, Family, Match
+from detsdk.families.feeds import CENTRED_BYTES, rescaled
+from detsdk.families.priors import find_heads, prior_head, squares
+from detsdk.families.probe import Probe
+from detsdk.spec import Head, ModelSpec, Preprocess
+
+_STRIDES = (8, 16, 32, 64)
+_PRIORS = {"ultralight": squares((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))}
+_MULTIPLE = 16  # it enlarges no map, so its own 320x240 will do
+_CODE = "spread_priors"
+
+
+def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
+    match = prior_head(probe, arguments, _STRIDES, _PRIORS, _CODE)
+    if not isinstance(match, Match):
+        return match
+    return replace(match, head=replace(match.head, canvas_multiple=_MULTIPLE))
+
+
+def _find_heads(spec: ModelSpec, cut: Cut) -> Head:
+    head = find_heads(spec, cut, _CODE)
+    # A graph can spread its cells only over a canvas that it knows, so a free one must leave none overhanging.
+    return head if head.box_code == _CODE else replace(head, canvas_multiple=_MULTIPLE)
+
+
+FAMILY = Family(
+    "ultralight",
+    "Ultra-Light",
+    _recognise,
+    _find_heads,
+    Preprocess(pixel_max=255, mean=(127,) * 3, deviation=(128,) * 3, placement="stretch"),
+    other_feeds=(rescaled(Preprocess(channel_order="bgr", placement="corner"), CENTRED_BYTES),),
+    long_side=320,
+    named_anchors=_PRIORS,
+    confidence=0.7,
+    low_confidence=0.15,  # it gives the background about 0.1
+)

@@ -1,0 +1,111 @@
+"""Reads what a graph does to its input before the first layer that has weights."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.formats.model_file import ModelFile
+from detsdk.formats.ncnn_param import Param, read_param
+
+if TYPE_CHECKING:
+    from onnx import GraphProto, NodeProto
+
+_PASSES_ON = ("Identity", "Cast", "Transpose", "QuantizeLinear", "DequantizeLinear")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")  # in the order of the first setting of ncnn's BinaryOp
+# By ONNX's number for a type: its dtype, and the field that holds it unless it is raw.
+_TYPES = {1: ("<f4", "float_data"), 6: ("<i4", "int32_data"), 7: ("<i8", "int64_data"), 10: ("<f2", None)}
+_MOST_VALUES = 4
+
+
+@dataclass(frozen=True)
+class Stem:
+    """The network proper gets `input * gain + offset`, per channel of the input."""
+
+    gain: Array = field(default_factory=lambda: np.ones(3))
+    offset: Array = field(default_factory=lambda: np.zeros(3))
+    swaps_colours: bool = False
+    starts_with_convolution: bool | None = None
+    """False if it cuts the picture into phases first, as YOLOX does. None if that is unknown."""
+
+    @property
+    def scales(self) -> bool:
+        return not (np.allclose(self.gain, 1) and np.allclose(self.offset, 0))
+
+    def then(self, operator: str, terms: Array) -> "Stem":
+        terms = terms.astype(float).ravel()[:: -1 if self.swaps_colours else 1]
+        if operator in ("Add", "Sub"):
+            return replace(self, offset=self.offset + (terms if operator == "Add" else -terms))
+        factor = terms if operator == "Mul" else 1 / terms
+        return replace(self, gain=self.gain * factor, offset=self.offset * factor)
+
+
+def stem_of(file: ModelFile) -> Stem:
+    """MNN's layers are not read, so nothing is known of its stem."""
+    if file.graph is not None:
+        return _onnx_stem(file.graph.graph)
+    return _ncnn_stem(read_param(file.path)) if file.path.suffix.lower() == ".param" else Stem()
+
+
+def _onnx_stem(graph: "GraphProto") -> Stem:
+    tensors = {tensor.name: tensor for tensor in graph.initializer} | {
+        node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"
+    }
+    stem, value = Stem(), next((item.name for item in graph.input if item.name not in tensors), None)
+    for _ in graph.node:
+        readers = [node for node in graph.node if value in node.input and node.op_type != "Shape"]
+        if len(readers) != 1:
+            break
+        (node,) = readers
+        terms = [_small(tensors.get(name)) for name in node.input if name != value]
+        if _reverses_channels(node, terms):
+            stem = replace(stem, swaps_colours=not stem.swaps_colours)
+        elif node.op_type in _ARITHMETIC and len(terms) == 1 and terms[0].size in (1, 3):
+            divides_badly = node.op_type == "Div" and not terms[0].all()
+            if divides_badly or (node.input[0] != value and node.op_type in ("Sub", "Div")):
+                break
+            stem = stem.then(node.op_type, terms[0])
+        elif node.op_type not in _PASSES_ON:
+            return replace(stem, starts_with_convolution=_is_plain_convolution(node))
+        value = node.output[0]
+    return replace(stem, starts_with_convolution=False)
+
+
+def _is_plain_convolution(node: "NodeProto") -> bool:
+    """A kernel of even sides is the phases, folded in."""
+    kernel = next((item.ints for item in node.attribute if item.name == "kernel_shape"), (1,))
+    return "Conv" in node.op_type and kernel[0] % 2 == 1
+
+
+def _reverses_channels(node: "NodeProto", terms: list[Array]) -> bool:
+    listed = [item.ravel().tolist() for item in terms]
+    if node.op_type == "Gather":
+        return listed == [[2, 1, 0]]
+    return node.op_type == "Slice" and listed[2:] == [[1], [-1]]
+
+
+def _small(tensor: Any) -> Array:
+    """Empty for anything but a constant of a few values."""
+    if tensor is None or tensor.data_type not in _TYPES or np.prod(tensor.dims) > _MOST_VALUES:
+        return np.empty(0)
+    dtype, listed = _TYPES[tensor.data_type]
+    return (
+        np.frombuffer(tensor.raw_data, dtype)
+        if tensor.raw_data or not listed
+        else np.array(getattr(tensor, listed))
+    )
+
+
+def _ncnn_stem(param: Param) -> Stem:
+    stem, blob = Stem(), param.input_layer.outputs[0]
+    for layer in param.layers:
+        if blob not in layer.inputs:
+            continue
+        is_scalar = layer.kind == "BinaryOp" and layer.whole(1) and layer.number(2)
+        if not is_scalar or not 0 <= layer.whole(0) < len(_ARITHMETIC):
+            return replace(
+                stem, starts_with_convolution=layer.kind == "Convolution" and layer.whole(1) % 2 == 1
+            )
+        stem, blob = stem.then(_ARITHMETIC[layer.whole(0)], np.array(layer.number(2))), layer.outputs[0]
+    return stem

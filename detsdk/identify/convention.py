@@ -1,0 +1,176 @@
+"""Settles how a recognised model is fed: by its graph, by photographs, or else as its family is."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.errors import IdentificationError, UnsupportedModelError
+from detsdk.families import feeds
+from detsdk.families.family import Family
+from detsdk.families.probe import Probe
+from detsdk.formats.stem import Stem
+from detsdk.identify.pixel_range import Range
+from detsdk.pipeline.decode import decode
+from detsdk.pipeline.generated import generated_scene
+from detsdk.pipeline.nms import box_iou, suppress
+from detsdk.pipeline.tensor import gain_and_offset
+from detsdk.spec import Head, Preprocess
+
+_FEWEST_PHOTOGRAPHS, _MOST_PHOTOGRAPHS = 8, 24
+# In standard errors of the mean difference: enough to stop looking, and enough to leave the family's way.
+_PLAIN, _SIGNIFICANT = 3.5, 2.5
+_LEAST_CONFIDENCE, _MOST_BOXES, _SAME_BOX = 0.1, 20, 0.5
+_LISTED_SCENES, _LISTED_MERIT, _LISTED_RATIO = 3, 0.1, 10
+_PHOTOGRAPHS = "probe run on the photographs"
+_SCALE_FIELDS = ("pixel_max", "mean", "deviation")
+
+
+@dataclass(frozen=True)
+class Feeding:
+    feed: Preprocess
+    scale_source: str
+    order_source: str
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return {**dict.fromkeys(_SCALE_FIELDS, self.scale_source), "channel_order": self.order_source}
+
+
+def settle_feeding(found: Range, stem: Stem, family: Family, head: Head, side: int) -> Feeding:
+    """`side` is the long side that the model will run at, if it takes any."""
+    probe, channels = found.probe, found.probe.feed.channels
+    if head.layout == "final":
+        found = _range_of_a_list(probe, head)
+    feeding = _by_graph(found, stem, family) or _by_range(found, family)
+    if stem.swaps_colours:
+        feeding = Feeding(
+            feeds.reordered(feeding.feed), feeding.scale_source, "graph: it swaps the family's order"
+        )
+    feeding = replace(feeding, feed=replace(feeding.feed, channels=channels))
+    if probe.photographs:
+        canvas = -(-side // head.alignment) * head.alignment
+        feeding = _by_photographs(probe.at((canvas, canvas)) or probe, head, feeding, found)
+    if found.evidence == "doubtful" and feeding.scale_source.startswith("assumed"):
+        raise IdentificationError(
+            "A probe cannot tell whether the model takes pixels from 0 to 1 or from 0 to 255. Pass images= (--images) "
+            f"with {_FEWEST_PHOTOGRAPHS} or more photographs of what it detects."
+        )
+    return feeding
+
+
+def _by_range(found: Range, family: Family) -> Feeding:
+    order = "assumed: the family's; images= tests it"
+    if found.evidence == "none":
+        return Feeding(family.preprocess, "assumed: the family's, as the probe shows nothing", order)
+    in_bytes = feeds.in_bytes(found.probe.feed)
+    span = "hundreds" if in_bytes else "units"
+    own = [feed for feed in (family.preprocess, *family.other_feeds) if feeds.in_bytes(feed) == in_bytes]
+    feed = own[0] if own else feeds.rescaled(family.preprocess, feeds.BYTES if in_bytes else feeds.UNIT)
+    if found.evidence == "doubtful":
+        return Feeding(feed, "assumed", order)
+    return Feeding(
+        feed, f"probe run: it takes {span}; the {'family' if own else 'plain'} form of that is assumed", order
+    )
+
+
+def _by_graph(found: Range, stem: Stem, family: Family) -> Feeding | None:
+    """The convention that the graph's own arithmetic turns into another: the family's, if there is such."""
+    if not stem.scales:
+        return None
+    own = (family.preprocess, *family.other_feeds)
+    for inner in (*own, *(feeds.rescaled(own[0], scaling) for scaling in feeds.SCALINGS)):
+        for outer in (feeds.rescaled(inner, scaling) for scaling in feeds.SCALINGS):
+            gain, offset = gain_and_offset(outer)
+            agrees = found.evidence != "clear" or feeds.in_bytes(outer) == feeds.in_bytes(found.probe.feed)
+            if agrees and feeds.scale_alike(
+                (gain * stem.gain, offset * stem.gain + stem.offset), gain_and_offset(inner)
+            ):
+                return Feeding(outer, "graph: it scales its input", _by_range(found, family).order_source)
+    return None
+
+
+def _range_of_a_list(probe: Probe, head: Head) -> Range:
+    """A list's rows have no fixed places to compare, so this asks in which range it finds anything."""
+    weak, strong = (probe.fed(feeds.rescaled(probe.feed, scaling)) for scaling in (feeds.UNIT, feeds.BYTES))
+    scenes = [generated_scene(probe.canvas, seed) for seed in range(_LISTED_SCENES)]
+    merit = 0.0
+    for scene in scenes:
+        if (merit := merit + _merit(weak, head, scene)) > _LISTED_MERIT:
+            return Range(weak, "clear")
+    if sum(_merit(strong, head, scene) for scene in scenes) > max(_LISTED_RATIO * merit, _LISTED_MERIT):
+        return Range(strong, "clear")
+    return Range(weak, "none")
+
+
+def _by_photographs(probe: Probe, head: Head, feeding: Feeding, found: Range) -> Feeding:
+    count = len(probe.photographs)
+    chosen = np.linspace(0, count - 1, min(count, _MOST_PHOTOGRAPHS)).round().astype(int).tolist()
+    picture = cache(lambda index: probe.fed(feeding.feed).on_canvas(probe.photographs[index]))
+    merit = cache(lambda feed, index: _merit(probe.fed(feed), head, picture(index)))
+
+    def contest(holder: Preprocess, rivals: Iterable[Preprocess], source: str) -> tuple[Preprocess, str]:
+        margins = []
+        for rival in rivals:
+            margins.append(_margin(map(partial(merit, rival), chosen), map(partial(merit, holder), chosen)))
+            holder = rival if margins[-1] > _SIGNIFICANT else holder
+        if margins and (max(margins) > _SIGNIFICANT or max(margins) < -_SIGNIFICANT):
+            return holder, _PHOTOGRAPHS
+        return holder, source.removesuffix("; images= tests it") + "; the photographs show none better"
+
+    feed, scale, order = feeding.feed, feeding.scale_source, feeding.order_source
+    if not scale.startswith("graph"):
+        if found.evidence != "clear":
+            other = feeds.rescaled(feed, feeds.UNIT if feeds.in_bytes(feed) else feeds.BYTES)
+            feed, scale = contest(feed, [other], scale)
+        feed, scale = contest(feed, _other_scalings(feed), scale)
+    if feed.channels == 3:
+        feed, order = contest(feed, [feeds.reordered(feed)], order)
+    return Feeding(feed, scale, order)
+
+
+def _other_scalings(feed: Preprocess) -> Iterator[Preprocess]:
+    for scaling in feeds.SCALINGS:
+        rival = feeds.rescaled(feed, scaling)
+        is_new = not feeds.scale_alike(gain_and_offset(rival), gain_and_offset(feed))
+        if is_new and feeds.in_bytes(rival) == feeds.in_bytes(feed):
+            yield rival
+
+
+def _margin(first: Iterable[float], second: Iterable[float]) -> float:
+    """By how many standard errors the first is the greater. It stops reading once that is plain."""
+    gaps, margin = [], 0.0
+    for one, other in zip(first, second, strict=True):
+        # Relative, so that a crowd weighs no more than a portrait.
+        gaps.append((one - other) / (one + other + _LEAST_CONFIDENCE))
+        if len(gaps) >= _FEWEST_PHOTOGRAPHS:
+            margin = float(np.mean(gaps) / (np.std(gaps, ddof=1) + 1e-3) * np.sqrt(len(gaps)))
+            if abs(margin) > _PLAIN:
+                break
+    return margin
+
+
+def _merit(probe: Probe, head: Head, picture: Array) -> float:
+    """How surely it finds the same things in a picture and in its mirror image. Overdriven, it is sure but fickle."""
+    try:
+        (boxes, scores, classes), (mirrored, other_scores, other_classes) = (
+            _best_boxes(probe, head, np.ascontiguousarray(view)) for view in (picture, picture[:, ::-1])
+        )
+    except UnsupportedModelError:  # it overflowed
+        return 0.0
+    mirrored[:, [2, 0]] = probe.canvas[0] - mirrored[:, [0, 2]]
+    overlap = box_iou(boxes, mirrored) * (classes[:, None] == other_classes)
+    return float(
+        ((overlap > _SAME_BOX) * overlap * np.outer(scores, other_scores)).max(axis=1, initial=0).sum()
+    )
+
+
+def _best_boxes(probe: Probe, head: Head, picture: Array) -> tuple[Array, Array, Array]:
+    outputs = probe.run(picture)
+    found = decode([outputs[name] for name in head.outputs], head, probe.canvas, _LEAST_CONFIDENCE)
+    confidence = found.confidence(head)
+    boxes = np.hstack([found.centre - found.size / 2, found.centre + found.size / 2], dtype=np.float32)
+    kept = suppress(boxes, confidence.max(axis=1), None, _SAME_BOX, _MOST_BOXES)
+    return boxes[kept], confidence[kept].max(axis=1), confidence[kept].argmax(axis=1)

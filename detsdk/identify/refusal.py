@@ -1,0 +1,65 @@
+"""Says what a model that fits no family seems to be, and what can be done about it."""
+
+from collections.abc import Sequence
+
+from detsdk.arrays import Size
+from detsdk.families import FAMILIES
+from detsdk.families.probe import Probe, are_probabilities
+from detsdk.pipeline.layouts import grid_of
+
+_MASK_PROTOTYPES = 32
+_QUERIES = (100, 300, 900)
+
+
+def refusal(probe: Probe, reasons: Sequence[str]) -> str:
+    """`reasons` are those of the families that it came close to. They count only if nothing better is known."""
+    shapes = ", ".join("x".join(map(str, shape)) or "1" for shape in map(_as_given, probe.shapes.values()))
+    facts = f"for a {probe.canvas[0]}x{probe.canvas[1]} picture it gives {shapes}"
+    if kind := _kind(probe):
+        return f"The model is of an unsupported family: {facts}, so it seems to be {kind}"
+    titles = ", ".join(family.title for family in FAMILIES.values())
+    return " ".join(
+        [f"The model is of an unsupported family: {facts}, which fits none of: {titles}.", *reasons]
+    )
+
+
+def _as_given(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A probe marks an output that it cannot read with a last axis of 0."""
+    return shape[:-1] if shape[-1:] == (0,) else shape
+
+
+def _kind(probe: Probe) -> str | None:
+    shapes = sorted(map(_as_given, probe.shapes.values()))
+    tables = sorted(shape[1] for shape in shapes if len(shape) == 2 and shape[0] == shapes[0][0])
+    quarter = [_depth(shape, grid_of(probe.canvas, 4)) for shape in shapes]
+    coarse = [grid_of(probe.canvas, stride) for stride in (32, 16)]
+    if all(sum(side > 1 for side in shape) <= 1 for shape in shapes):
+        return "a classifier, or a model of embeddings or landmarks. It must give boxes."
+    if _MASK_PROTOTYPES in quarter and len(shapes) > 1:
+        return "a segmentation model. Use the detection model of the same family."
+    if any(_depth(shape, probe.canvas) for shape in shapes):
+        return "a model that gives a picture or a mask. It must give boxes."
+    if tables == [1, 2, 14]:
+        return "a YuNet from before 2023, which has priors. Use the catalogue's `yunet`."
+    if quarter.count(2) == 2 and all(quarter):
+        return "CenterNet or CenterFace, with a heat map of centres."
+    if len(tables) == len(shapes) == 2 and 4 in tables and shapes[0][0] in _QUERIES:
+        return "a DETR, with a fixed number of queries."
+    if [shape[1::-1] for shape in shapes] == coarse and _are_all_probabilities(probe):
+        return (
+            "Yolo-FastestV2, whose anchors share their class scores. Its successor, FastestDet, is supported."
+        )
+    if len(tables) == len(shapes) > 1 and {4, 16} & set(tables):
+        return "a detector with boxes and scores in separate tables, as SSD and BlazeFace have, on an unknown grid."
+    return None
+
+
+def _depth(shape: tuple[int, ...], grid: Size) -> int:
+    """The channels of a map on that grid, or 0."""
+    if len(shape) != 3:
+        return 0
+    return shape[0] if shape[1:] == grid[::-1] else shape[2] if shape[:2] == grid[::-1] else 0
+
+
+def _are_all_probabilities(probe: Probe) -> bool:
+    return all(output.size and are_probabilities(output) for output in probe.first.values())
