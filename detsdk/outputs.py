@@ -32,6 +32,17 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
 
 
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder beside `path`, for files that will be moved into place.
+
+    Python's temporary folders are private, and on Windows a file that is moved out of one stays so.
+    """
+    with _scratch_for(path) as folder:
+        folder.mkdir()
+        yield folder
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(data)

@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from numbers import Real
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from detsdk.arrays import Array
@@ -19,7 +18,7 @@ from detsdk.media.footage import Footage
 from detsdk.media.image import copy_to_paint_on
 from detsdk.media.libraries import importing
 from detsdk.media.video_source import DamagedVideoError, VideoSource
-from detsdk.outputs import refuse_to_overwrite, replacing
+from detsdk.outputs import refuse_to_overwrite, replacing, scratch_folder
 
 log = logging.getLogger("detsdk")
 
@@ -102,12 +101,7 @@ class VideoWriter:
     def _open(self, first: Array) -> None:
         with importing("av"):
             from detsdk.media.video_encoder import VideoEncoder
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            folder = self._cleanup.enter_context(TemporaryDirectory(prefix=".detsdk-", dir=self.path.parent))
-        except OSError as error:
-            raise OutputError(f"Cannot write {self.path}: {error.strerror}. Choose another place.") from error
-        self._file = Path(folder, "video")
+        self._file = self._cleanup.enter_context(scratch_folder(self.path)) / "video"
         container = _CONTAINERS[self.path.suffix.lower()]
         self._encoder = VideoEncoder(self._file, self.path, container, self._footage, first)
         self._cleanup.callback(self._encoder.close)

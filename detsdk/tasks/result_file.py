@@ -6,7 +6,6 @@ lines once the job is whole, so it is never seen half written.
 
 import json
 import os
-import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -17,7 +16,7 @@ from detsdk.detector import Detector
 from detsdk.errors import OptionError, OutputError
 from detsdk.files import PathLike
 from detsdk.options import TiledOptions, checked_options
-from detsdk.outputs import exclusive, located, replacing
+from detsdk.outputs import exclusive, located, replacing, scratch_folder
 from detsdk.tasks.coco_classes import category_ids
 from detsdk.tasks.fingerprint import fingerprint, format_1_fingerprint
 from detsdk.tasks.journal import Journal, digest_of
@@ -132,24 +131,26 @@ class ResultFile:
 
     def _write_yolo(self) -> None:
         """Training labels: class, centre and size as shares of the image, and an empty file for no objects."""
-        try:
-            with tempfile.TemporaryDirectory(prefix=".detsdk-", dir=self._path.parent) as scratch:
-                labels = Path(scratch, "labels")
-                labels.mkdir()
-                for name, record in self._named(self._journal.records()):
-                    width, height = record["width"], record["height"]
-                    lines = [
-                        f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
-                        f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
-                        for class_id, (left, top, right, bottom), _ in _objects(record)
-                    ]
-                    (labels / str(name)).parent.mkdir(parents=True, exist_ok=True)
-                    (labels / f"{name}.txt").write_text("".join(lines))
-                _add_missing(labels, self._path)
-        except OSError as error:
-            raise OutputError(
-                f"Cannot write {self._path}: {error.strerror}. Mend that, then resume."
-            ) from error
+        with scratch_folder(self._path) as scratch:
+            try:
+                self._write_labels(scratch / "labels")
+                _add_missing(scratch / "labels", self._path)
+            except OSError as error:
+                raise OutputError(
+                    f"Cannot write {self._path}: {error.strerror}. Mend that, then resume."
+                ) from error
+
+    def _write_labels(self, labels: Path) -> None:
+        labels.mkdir()
+        for name, record in self._named(self._journal.records()):
+            width, height = record["width"], record["height"]
+            lines = [
+                f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
+                f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
+                for class_id, (left, top, right, bottom), _ in _objects(record)
+            ]
+            (labels / str(name)).parent.mkdir(parents=True, exist_ok=True)
+            (labels / f"{name}.txt").write_text("".join(lines))
 
 
 def _objects(record: dict[str, Any]) -> Iterator[tuple[int, list[float], float]]:
