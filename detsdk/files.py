@@ -1,7 +1,10 @@
-"""Finds and reads files."""
+"""Finds and reads files, and names them in the commands that detsdk prints."""
 
 import hashlib
 import os
+import re
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -36,3 +39,21 @@ def cache_folder() -> Path:
     import pooch
 
     return Path(os.environ.get("DETSDK_CACHE") or pooch.os_cache("detsdk"))
+
+
+def command_line(words: Iterable[PathLike], folder: Path | None = None) -> str:
+    """A command to paste into this system's shell, which on Windows is cmd.exe. It runs in `folder`, if given."""
+    windows = os.name == "nt"
+    quote = _quoted_for_cmd if windows else shlex.quote
+    command = " ".join(quote(os.fspath(word)) for word in words)
+    if folder is None:
+        return command
+    # Windows' cd does not change the drive, and refuses a network share.
+    return f"{'pushd' if windows else 'cd'} {quote(str(folder.absolute()))} && {command}"
+
+
+def _quoted_for_cmd(word: str) -> str:
+    """Quotes make everything text, except %NAME% of a variable that is set. No path holds a quote."""
+    if re.fullmatch(r"[\w\-.:/\\]+", word, re.ASCII):
+        return word
+    return '"' + re.sub(r"(\\+)$", r"\1\1", word) + '"'  # a backslash before a quote would escape it

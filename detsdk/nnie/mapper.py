@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 
+from detsdk.files import command_line
 from detsdk.media.image import load_image
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.spec import ModelSpec
@@ -72,4 +72,4 @@ def write_calibration(folder: Path, stem: str, images: Sequence[Path], spec: Mod
 
 def mapper_command(destination: Path, cfg: Path) -> str:
     """The mapper finds every file relative to the current folder."""
-    return f"cd {shlex.quote(str(destination.absolute()))} && nnie_mapper_12 {shlex.quote(cfg.name)}"
+    return command_line(["nnie_mapper_12", cfg.name], destination)
