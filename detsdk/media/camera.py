@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-import cv2
-
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
 from detsdk.media.footage import USUAL_FPS, Footage
+from detsdk.media.libraries import cv2
 
 _MOST_FPS = 1000
 

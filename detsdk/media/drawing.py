@@ -3,12 +3,11 @@
 import colorsys
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Indices
 from detsdk.media.image import ImageLike, copy_to_paint_on
-from detsdk.media.libraries import importing
+from detsdk.media.libraries import cv2, importing
 
 Colour = tuple[int, int, int]
 _TEXT_GREY = 20

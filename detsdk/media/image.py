@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array
@@ -17,6 +16,7 @@ from detsdk.files import PathLike
 from detsdk.media.folders import is_hidden, is_image, walk_files
 from detsdk.media.libraries import importing
 from detsdk.media.page import Page, check_size, split_alpha
+from detsdk.media.pixels import as_bgr
 from detsdk.outputs import write_bytes
 
 if TYPE_CHECKING:
@@ -34,9 +34,7 @@ def load_image(image: ImageLike) -> Array:
     """
     if isinstance(image, np.ndarray):
         _check_array(image)
-        if image.shape[2:] == (3,):
-            return image
-        return cv2.cvtColor(image, cv2.COLOR_BGRA2BGR if image.shape[2:] == (4,) else cv2.COLOR_GRAY2BGR)
+        return image if image.shape[2:] == (3,) else as_bgr(image)
     pillow = sys.modules.get("PIL.Image")
     if pillow is not None and isinstance(image, pillow.Image):
         from detsdk.media.image_reader import from_pillow

@@ -9,13 +9,12 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
-from detsdk.media.libraries import importing
+from detsdk.media.libraries import cv2, importing
 from detsdk.media.orientation import Orientation
 from detsdk.media.page import Page, check_size, split_alpha
 

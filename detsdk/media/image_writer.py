@@ -9,13 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from detsdk.errors import ImageError
 from detsdk.media.folders import is_image
 from detsdk.media.image_reader import ImageFile
+from detsdk.media.libraries import cv2
 from detsdk.media.page import Page, cleared
 
 _WITH_ALPHA = ("PNG", "WEBP", "TIFF", "AVIF", "JPEG2000", "GIF")

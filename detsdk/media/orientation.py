@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import cv2
-
 from detsdk.arrays import Array
+from detsdk.media.libraries import cv2
 
 _MIRRORS_BY_EXIF = ((False, False), (True, False), (True, True), (False, True))
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
+from detsdk.media.libraries import cv2
 
 MAX_PIXELS = 250_000_000
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import av
-import cv2
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from detsdk.arrays import Array
 from detsdk.errors import OutputError
 from detsdk.media.footage import Footage
+from detsdk.media.libraries import cv2
 from detsdk.media.video_sound import Soundtrack
 
 _MATRICES = {1: Colorspace.ITU709, 4: Colorspace.FCC, 7: Colorspace.SMPTE240M, 9: Colorspace.BT2020}

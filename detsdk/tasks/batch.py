@@ -16,7 +16,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Size
@@ -34,6 +33,7 @@ from detsdk.media.image import (
     open_image,
     walk_images,
 )
+from detsdk.media.libraries import HAS_OPENCV, cv2
 from detsdk.media.page import Page
 from detsdk.options import TiledOptions, checked_options
 from detsdk.tasks.tiling import Detect, detect_function
@@ -206,7 +206,8 @@ _worker_model: list[bytes] = []
 def _start_worker(models: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    cv2.setNumThreads(1)
+    if HAS_OPENCV:
+        cv2.setNumThreads(1)
     _worker_model.append(models.get())
 
 

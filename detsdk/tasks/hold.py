@@ -4,11 +4,11 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Floats
 from detsdk.errors import ImageError, OptionError
+from detsdk.media.libraries import cv2
 from detsdk.pipeline.nms import box_area
 from detsdk.tasks.faces import blur_boxes, blurred_regions
 from detsdk.tasks.video import Frame

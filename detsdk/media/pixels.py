@@ -1,0 +1,65 @@
+"""What detection on an array needs of OpenCV, with NumPy forms for the boards that OpenCV has no wheel for.
+
+Those are slower. They use OpenCV's fixed-point arithmetic, so that a model sees the same pixels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detsdk.arrays import Array, Size
+from detsdk.media.libraries import HAS_OPENCV, cv2
+
+_WEIGHT_BITS = 11
+_GREY_WEIGHTS, _GREY_BITS = np.array([3735, 19235, 9798], np.int32), 15  # BT.601, for blue, green and red
+
+
+def resized(image: Array, size: Size, into: Array | None = None) -> Array:
+    """Bilinear, of BGR. `into` may be a view, whose row stride is respected."""
+    if HAS_OPENCV:
+        return cv2.resize(image, size, into, interpolation=cv2.INTER_LINEAR)
+    left, right, to_right = _neighbours(image.shape[1], size[0])
+    above, below, to_below = _neighbours(image.shape[0], size[1])
+    whole, to_right, to_below = 1 << _WEIGHT_BITS, to_right[:, None], to_below[:, None, None]
+    upper, lower = (
+        (rows.take(left, 1) * (whole - to_right) + rows.take(right, 1) * to_right) >> 4
+        for rows in (image[above], image[below])
+    )
+    return _stored(((upper * (whole - to_below) >> 16) + (lower * to_below >> 16) + 2) >> 2, into)
+
+
+def as_bgr(image: Array) -> Array:
+    """From grey or BGRA."""
+    has_alpha = image.shape[2:] == (4,)
+    if HAS_OPENCV:
+        return cv2.cvtColor(image, cv2.COLOR_BGRA2BGR if has_alpha else cv2.COLOR_GRAY2BGR)
+    return image[..., :3].copy() if has_alpha else np.dstack([image] * 3)
+
+
+def as_rgb(image: Array, into: Array | None = None) -> Array:
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, into) if HAS_OPENCV else _stored(image[..., ::-1], into)
+
+
+def as_grey(image: Array) -> Array:
+    if HAS_OPENCV:
+        return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+    return _stored((image @ _GREY_WEIGHTS + (1 << _GREY_BITS - 1)) >> _GREY_BITS)
+
+
+def planes_of(image: Array) -> Sequence[Array]:
+    return cv2.split(image) if HAS_OPENCV else list(image.transpose(2, 0, 1))
+
+
+def _neighbours(old: int, new: int) -> tuple[Array, Array, Array]:
+    """For each new pixel, the old ones on either side of its centre, and the weight of the second."""
+    centres = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32).clip(0, old - 1)
+    first = centres.astype(np.intp)
+    weights = np.rint((centres - first) * (1 << _WEIGHT_BITS)).astype(np.int32)
+    return first, np.minimum(first + 1, old - 1), weights
+
+
+def _stored(values: Array, into: Array | None = None) -> Array:
+    if into is None:
+        return values.astype(np.uint8, order="C")
+    into[:] = values
+    return into
