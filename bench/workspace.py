@@ -22,7 +22,7 @@ class Workspace:
         return self.corpus / "frame-720p.jpg"
 
     def checkpoint(self, model: str) -> Path:
-        return self.corpus / f"models/checkpoints/{model}.pt"
+        return next(self.corpus.glob(f"models/*/{model}.pt"))
 
     def export(self, model: str, target: str, precision: str | None = None) -> Path:
         """The folder of a default export, which is made once."""

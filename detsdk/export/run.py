@@ -1,6 +1,7 @@
 """`export_model`: read the source, write the target, verify it, and only then move it into place."""
 
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,6 +71,8 @@ def export_model(
     anchors: AnchorsLike | None = None,
     landmarks: int | None = None,
     names: Names | None = None,
+    chip: str | None = None,
+    toolkit: PathLike | None = None,
 ) -> Export:
     """Write a model for a runtime or a chip, and verify it against its source. On a mismatch, nothing is written.
 
@@ -78,19 +81,24 @@ def export_model(
         to: The target, such as "onnx", "ncnn" or "mnn". docs/exporting.md lists them all.
         out: The folder to write into.
         size: The default long side, or a fixed (width, height). By default the source's.
-        layout: "planes", "rows" or "decoded". By default the target's fastest.
-        precision: Such as "fp16" or "int8". By default the target's first.
+        layout: "planes", "rows", "cells" or "decoded". By default the target's fastest.
+        precision: Such as "fp16" or "int8". By default the target's first, unless that lacks its calibration.
         calibration: A folder of 20 to 50 typical images, for quantising.
         images: A folder of pictures to verify on, and as evidence about the source. By default, generated ones.
         anchors: As `Detector.from_file` takes them for the source, as are `landmarks` and `names`.
+        chip: For rknn, the chip to compile for, such as "rk3588".
+        toolkit: For rknn, the Python of an environment that has rknn-toolkit2. By default, DETSDK_RKNN_TOOLKIT.
     """
     target = target_named(to)
     # These need the export extra, which target_named has just found.
     from detsdk.export.running import backend_for
     from detsdk.export.source import read_source
-    from detsdk.export.writing import write
+    from detsdk.export.writing import open_unsealed, write
 
     layout = _chosen("layout", layout, target.layouts, to)
+    settings = _settings(target, to, chip=chip, toolkit=toolkit)
+    if precision is None and calibration is None:  # the first that needs no images
+        precision = next(item for item in target.precisions if not target.quantises(item))
     precision = _chosen("precision", precision, target.precisions, to)
     arguments = parse_arguments(size, anchors, landmarks, names or catalogue.names_for(model), images)
     if calibration is not None and precision not in target.calibrated:
@@ -124,9 +132,15 @@ def export_model(
 
         reference = shared.with_size(_canvas(arguments.size, source.spec, target, original.spec.size))
         held_at = precision if quantised or precision not in target.calibrated else "fp32"
-        written = write(target, source, reference, layout, precision, scratch, Path(out), samples)
+        written = write(
+            target, source, reference, layout, precision, scratch, Path(out), samples, settings, cleanup
+        )
         try:
-            result = cleanup.enter_context(Detector.from_file(written.path, threads=1))
+            result = cleanup.enter_context(
+                open_unsealed(written.path, written.simulator)
+                if written.simulator
+                else Detector.from_file(written.path, threads=1)
+            )
             agreement = compare(reference, result, photos, held_at)
         except DetsdkError as error:
             raise VerificationError(
@@ -136,7 +150,7 @@ def export_model(
         _insist(run_check(result), f"The {to} export fails its own stored check")
         if cutting:
             agreement.add_errors(cutting)
-        if quantised:
+        if quantised and not written.simulator:
             written = _with_speed(written, reference, result, photos[0])
         if not any(scratch.glob(f"*{c.ENDING}")):  # a target may have written a fuller one
             c.write_decoder(
@@ -163,6 +177,13 @@ def _chosen(option: str, asked: str | None, offered: tuple[str, ...], target: st
     return asked or offered[0]
 
 
+def _settings(target: Target, to: str, **options: PathLike | None) -> Mapping[str, str]:
+    given = {name: str(value) for name, value in options.items() if value is not None}
+    if given and not target.settle:
+        raise OptionError(f"The {to} target has no use for a {min(given)}. Leave it out.")
+    return target.settle(given) if target.settle else {}
+
+
 def _canvas(
     asked: int | Size | None, source: ModelSpec, target: Target, first_size: Size | None
 ) -> int | Size:
@@ -175,13 +196,13 @@ def _canvas(
     return (size, size) if target.fixed_size and isinstance(size, int) else size
 
 
-def _with_speed(written: Written, reference: Runner, result: Detector, photo: Path) -> Written:
+def _with_speed(written: Written, reference: Runner, result: Runner, photo: Path) -> Written:
     image = load_image(photo)
     times = median_milliseconds(
         [lambda: reference.detect(image), lambda: result.detect(image)], _TIMED_ROUNDS
     )
     before, after = (round(milliseconds, 2) for milliseconds in times)
-    note = f"On one thread here it takes {after:.1f} ms, against {before:.1f} ms at fp32."
+    note = f"On one thread here it takes {after:.1f} ms, against {before:.1f} ms at fp32 on ONNX Runtime."
     speed = {"milliseconds": after, "fp32_milliseconds": before}
     return replace(written, notes=(note, *written.notes), facts={**written.facts, "speed": speed})
 

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from detsdk.backends import open_backend
-from detsdk.backends.base import RunOptions
+from detsdk.backends.base import Backend, RunOptions
 from detsdk.errors import DetsdkError, VerificationError
 from detsdk.export.running import calibrate
 from detsdk.export.source import Source
@@ -36,8 +37,13 @@ def write(
     folder: Path,
     destination: Path,
     calibration: tuple[Path, ...],
+    settings: Mapping[str, str],
+    cleanup: ExitStack,
 ) -> Written:
-    """`reference` runs `source` at the size wanted. The files go into `folder`, which is empty."""
+    """`reference` runs `source` at the size wanted. The files go into `folder`, which is empty.
+
+    A simulator, if the result has one, lasts until `cleanup` closes.
+    """
     graph, size, name = source.graph, reference.size, reference.path.name
     layout = FAMILIES[source.spec.family].decoded_layout if layout == "decoded" else layout
     calibrated = precision in target.calibrated
@@ -69,27 +75,32 @@ def write(
         add_layout(graph, head, layout, spec.size)
         set_size(graph, spec.size)
 
-    written = target.write(Job(graph, trunk, spec, folder, reference.path.stem, destination, calibration))
+    written = target.write(
+        Job(graph, trunk, spec, folder, reference.path.stem, destination, calibration, settings, cleanup)
+    )
     path = written.path
     if not format_of(path).holds_spec:
         spec = replace(spec, sha256=sha256_of(weights_of(path)))
         spec_path(path).write_bytes(spec.to_json().encode())
     if not format_of(path).self_checking:
-        _complete(path, spec, _own_check(path, name) if lossy else check)
+        _complete(path, spec, _own_check(written, name) if lossy else check)
     return written
 
 
-def open_unsealed(path: Path) -> Runner:
-    """A model that has just been written, whose checksum is still blank."""
+def open_unsealed(path: Path, simulator: Backend | None = None) -> Runner:
+    """A model that has just been written, whose checksum may still be blank."""
     file = read_model(path)
     assert file.spec is not None
-    backend = open_backend(file, RunOptions(1, precision="bf16" if file.spec.precision == "bf16" else "fp32"))
+    backend = simulator or open_backend(
+        file, RunOptions(1, precision="bf16" if file.spec.precision == "bf16" else "fp32")
+    )
     return Runner(path, backend, confirm(file.spec, backend))
 
 
-def _own_check(path: Path, source: str) -> dict[str, Any]:
+def _own_check(written: Written, source: str) -> dict[str, Any]:
     try:
-        with open_unsealed(path) as draft:
+        draft = open_unsealed(written.path, written.simulator)
+        with nullcontext() if written.simulator else draft:
             return make_check(draft, source)
     except DetsdkError as error:
         raise VerificationError(f"The export does not run, so nothing was written. {error}") from error

@@ -36,6 +36,7 @@ FORMATS = {
     ".param": Format(backend="backends.ncnn", weights_suffix=".bin", may_crash=True),
     ".mnn": Format("formats.mnn_file", "backends.mnn", holds_spec=True, may_crash=True),
     ".tflite": Format("formats.litert", "backends.litert", holds_spec=True),
+    ".rknn": Format(backend="backends.rknn"),
     ".prototxt": Format(
         "nnie.caffe",
         "nnie.emulator",

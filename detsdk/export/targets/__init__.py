@@ -2,10 +2,12 @@
 
 import importlib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from detsdk.backends.base import Backend
 from detsdk.errors import OptionError
 from detsdk.extras import EXTRAS, require, require_extras
 from detsdk.spec import ModelSpec
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 
     from detsdk.graph.ranges import Observed
 
-TARGETS = ("onnx", "ncnn", "mnn", "litert", "nnie", "tnn", "tensorrt", "coreml", "torchscript")
+TARGETS = ("onnx", "ncnn", "mnn", "litert", "rknn", "nnie", "tnn", "tensorrt", "coreml", "torchscript")
 _ELSEWHERE = {"nnie": "detsdk.nnie.target"}
 
 
@@ -33,6 +35,10 @@ class Job:
     """Every name in `folder` must start with this, so that exports can share a destination."""
     destination: Path
     calibration: tuple[Path, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """What the target's `settle` gave."""
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    """Closed once the export has been verified, or has failed."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class Written:
     """What the user should know or run next."""
     facts: dict[str, object] = field(default_factory=dict)
     """Further measurements for the report."""
+    simulator: Backend | None = None
+    """What runs in place of a file that only its chip can load."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,8 @@ class Target:
     channel_order: Literal["rgb", "bgr"] = "rgb"
     adds_layout: bool = False
     """Set if the writer takes the graph cut at the heads, and lays raw outputs out itself."""
+    settle: Callable[[Mapping[str, str]], Mapping[str, str]] | None = None
+    """Checks and completes `chip` and `toolkit`, before any work. Without it, the target takes neither."""
 
     def quantises(self, precision: str) -> bool:
         return precision in self.calibrated and (self.writer_quantises or self.quantise is not None)

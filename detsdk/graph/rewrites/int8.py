@@ -42,11 +42,17 @@ def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
         elif node.op_type in _GATES:
             grids[result] = _GATE_GRID
         elif not all(reader in _CLAMPS for reader in readers):  # or the runtime folds the clamp into its grid
-            effect = next((_GATES[reader] for reader in readers if reader in _GATES), np.asarray)
-            grids[result] = best_grid(observed[str(result.name)].counts, effect)
+            grids[result] = best_grid(observed[str(result.name)].counts, effect_of(result))
     for value, grid in grids.items():
         _round_to(model, value, grid)
     tidy(model)
+
+
+def effect_of(value: ir.Value) -> Callable[[Array], Array]:
+    """The activation that `value` feeds, if it feeds one that hides part of its range."""
+    return next(
+        (_GATES[reader.op_type] for reader in value.consumers() if reader.op_type in _GATES), np.asarray
+    )
 
 
 def _round_to(model: ir.Model, value: ir.Value, grid: Grid) -> None:

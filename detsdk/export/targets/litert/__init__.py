@@ -3,7 +3,6 @@
 from detsdk.export.running import calibration_tensors
 from detsdk.export.targets import Job, Target, Written
 from detsdk.export.targets.litert.file import serialised
-from detsdk.export.targets.litert.heads import head_grids
 from detsdk.export.targets.litert.precision import halve_weights, quantise
 from detsdk.export.targets.litert.translation import translate
 from detsdk.graph.edit import set_size
@@ -21,7 +20,7 @@ def write(job: Job) -> Written:
     if spec.precision == "fp16":
         halve_weights(graph)
     elif spec.precision == "int8":
-        quantise(graph, calibration_tensors(spec, job.calibration, channels_last=True), head_grids(spec))
+        quantise(graph, calibration_tensors(spec, job.calibration, channels_last=True), spec)
     path = job.folder / f"{job.stem}.tflite"
     path.write_bytes(serialised(graph, {METADATA_KEY: spec.to_json()}))
     return Written(path)

@@ -9,9 +9,11 @@ from detsdk.arrays import Array
 from detsdk.errors import ExportError
 from detsdk.export.targets.litert.calibration import observe
 from detsdk.export.targets.litert.graph import Graph, Operator, Tensor, constant
+from detsdk.graph.head_grids import head_grid
 from detsdk.graph.ranges import Grid, Observed, best_grid
 from detsdk.graph.rounding import round_weights
 from detsdk.pipeline.activations import sigmoid
+from detsdk.spec import Head
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _MOVES_VALUES = ("CONCATENATION", "DEPTH_TO_SPACE", "MAX_POOL_2D", "PAD", "RESHAPE", "SLICE", "TRANSPOSE")
@@ -32,8 +34,8 @@ def halve_weights(graph: Graph) -> None:
     graph.operators = operators
 
 
-def quantise(graph: Graph, inputs: Iterable[Array], heads: Mapping[str, Callable[[Observed], Grid]]) -> None:
-    """`inputs` are typical, in float32. `heads` chooses the grids of the outputs, by name."""
+def quantise(graph: Graph, inputs: Iterable[Array], head: Head) -> None:
+    """`inputs` are typical, in float32. `head` describes the outputs."""
     integer = [operator for operator in graph.operators if not operator.needs_float]
     maps = [
         tensor
@@ -42,7 +44,7 @@ def quantise(graph: Graph, inputs: Iterable[Array], heads: Mapping[str, Callable
         if tensor.data is None
     ]
     observed = observe(graph, list(dict.fromkeys(maps)), inputs)
-    grids = _grids(graph, integer, observed, heads)
+    grids = _grids(graph, integer, observed, head)
     for operator in integer:
         if operator.kind in _CONVOLUTIONS:
             _round_convolution(operator, grids[operator.inputs[0]], observed[operator.inputs[0]])
@@ -57,7 +59,7 @@ def _grids(
     graph: Graph,
     operators: list[Operator],
     observed: Mapping[Tensor, Observed],
-    heads: Mapping[str, Callable[[Observed], Grid]],
+    head: Head,
 ) -> dict[Tensor, Grid]:
     """An operator that only moves values needs one grid on both sides."""
     groups = {tensor: [tensor] for tensor in observed}
@@ -72,8 +74,8 @@ def _grids(
     for tensor, group in groups.items():
         if tensor in grids:
             continue
-        if group == [tensor] and tensor.name in heads:
-            grid = heads[str(tensor.name)](observed[tensor])
+        if group == [tensor] and tensor in graph.outputs:
+            grid = head_grid(head, str(tensor.name), observed[tensor])
         elif [member for member in group if member not in moved] == [graph.input]:
             grid = _PIXEL_GRID
         elif any(member in makers and makers[member].kind == "LOGISTIC" for member in group):

@@ -1,0 +1,30 @@
+"""A Rockchip export in the vendor's simulator, which lives only as long as the process that compiled it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from bench.workspace import Workspace
+from detsdk import Detector
+from detsdk.export.source import read_source
+from detsdk.export.targets import target_named
+from detsdk.export.writing import open_unsealed, write
+from detsdk.formats.model_file import read_model
+from detsdk.media.image import list_images
+
+
+@contextmanager
+def simulated(workspace: Workspace, model: str, precision: str, chip: str = "rk3588") -> Iterator[Detector]:
+    target, path = target_named("rknn"), workspace.checkpoint(model)
+    assert target.settle is not None
+    original = Detector.from_file(path, threads=1, size=(640, 640))
+    images = tuple(list_images(workspace.corpus / "coco-yolo-txt")) if precision == "int8" else ()
+    folder, source = Path(mkdtemp(dir=workspace.scratch)), read_source(read_model(path), original)
+    with ExitStack() as cleanup:
+        settings = target.settle({"chip": chip})
+        written = write(
+            target, source, original, "planes", precision, folder, folder, images, settings, cleanup
+        )
+        runner = open_unsealed(written.path, written.simulator)
+        yield Detector(runner.path, runner.backend, runner.spec, None)

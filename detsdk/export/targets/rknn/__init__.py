@@ -1,0 +1,115 @@
+"""Rockchip's NPUs, compiled by the vendor's toolkit and verified in its simulator, with the spec beside the file."""
+
+import re
+import shutil
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import yaml
+
+from detsdk.errors import OptionError
+from detsdk.export.running import calibrate, calibration_tensors
+from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets.rknn.ranges import replace_ranges
+from detsdk.export.targets.rknn.toolkit import Simulator, Toolkit, find_toolkit
+from detsdk.formats.rknn_file import read_header
+from detsdk.graph.edit import to_proto
+from detsdk.graph.rewrites.shuffle import gathers_to_transposes
+
+CHIPS = (
+    "rk3588",
+    "rk3576",
+    "rk3568",
+    "rk3566",
+    "rk3562",
+    "rk2118",
+    "rv1126b",
+    "rv1106",
+    "rv1106b",
+    "rv1103",
+    "rv1103b",
+)
+# A row of the compiler's table of layers: its kind, where it runs, and its cycles for memory, the NPU and both.
+_LAYER = re.compile(r"\] \d+ +(\w+) +\w+ +(NPU|CPU|GPU) .*? \d+/\d+/(\d+) ")
+_ENDS = ("InputOperator", "OutputOperator")
+
+
+def write(job: Job) -> Written:
+    spec, chip = job.spec, job.settings["chip"]
+    toolkit = Toolkit(job.settings["toolkit"], job.cleanup)
+    (toolkit.folder / "model.onnx").write_bytes(to_proto(job.graph).SerializeToString())
+    pixels = {"mean_values": [[0] * spec.channels], "std_values": [[255] * spec.channels]}
+    toolkit.call("config", target_platform=chip, **pixels)
+    toolkit.call("load_onnx", model="model.onnx")
+    if spec.precision == "int8":
+        _build_int8(toolkit, job)
+    else:
+        toolkit.call("build", do_quantization=False)
+    toolkit.call("export_rknn", export_path="model.rknn")
+    path = job.folder / f"{job.stem}.rknn"
+    shutil.move(toolkit.folder / "model.rknn", path)
+    layers = [layer for layer in _LAYER.findall(toolkit.log()) if layer[0] not in _ENDS]
+    off_npu = Counter(kind for kind, place, _ in layers if place != "NPU")
+    listed = ", ".join(f"{count} {kind}" for kind, count in off_npu.items())
+    placement = f"The compiler put {len(layers) - off_npu.total()} of {len(layers)} layers on the NPU"
+    notes = (
+        [f"{placement}, and these on the CPU: {listed}." if off_npu else f"{placement}."] if layers else []
+    )
+    notes.append(
+        f"No board has run this file. On the {chip}, `detsdk verify {path.name}` repeats the simulator's check."
+    )
+    facts = {
+        "chip": chip,
+        "layers": len(layers),
+        "cpu_layers": dict(off_npu),
+        "cycles": sum(int(layer[2]) for layer in layers),
+    }
+    return Written(path, tuple(notes), {"rknn": facts}, Simulator(toolkit, read_header(path)))
+
+
+def _build_int8(toolkit: Toolkit, job: Job) -> None:
+    """The toolkit's hybrid quantisation stops halfway, at a file of ranges that is there to be edited."""
+    names = []
+    for index, tensor in enumerate(
+        calibration_tensors(job.spec, job.calibration)
+    ):  # it would stretch pictures
+        names.append(f"{index}.npy")
+        np.save(toolkit.folder / names[-1], np.rint(tensor * 255).astype(np.uint8))
+    (toolkit.folder / "dataset.txt").write_text("\n".join(names))
+    toolkit.call("hybrid_quantization_step1", dataset="dataset.txt")
+    ranges = toolkit.folder / "model.quantization.cfg"
+    stated = yaml.safe_load(ranges.read_bytes())
+    replace_ranges(
+        stated["quantize_parameters"], job.graph, calibrate(job.graph, job.spec, job.calibration), job.spec
+    )
+    ranges.write_text(yaml.safe_dump(stated, sort_keys=False))
+    toolkit.call(
+        "hybrid_quantization_step2",
+        model_input="model.model",
+        data_input="model.data",
+        model_quantization_cfg=ranges.name,
+    )
+
+
+def _settled(given: Mapping[str, str]) -> dict[str, str]:
+    toolkit, chip = find_toolkit(given.get("toolkit")), given.get("chip", "").lower()
+    if chip not in CHIPS:
+        raise OptionError(
+            f"A .rknn is compiled for one chip. Pass chip= (--chip) with one of: {', '.join(CHIPS)}."
+        )
+    return {"toolkit": toolkit, "chip": chip}
+
+
+TARGET = Target(
+    write,
+    layouts=("planes",),
+    precisions=("int8", "fp16"),
+    fixed_size=True,
+    calibrated=("int8",),
+    # The compiler has a layer for a shuffle that is spelt as a transpose.
+    rewrites=lambda spec: (gathers_to_transposes,),
+    writer_quantises=True,
+    splits_heads=True,
+    settle=_settled,
+)
