@@ -79,3 +79,12 @@ def compile_c():
         assert done.returncode == 0, done.stderr
 
     return run
+
+
+@pytest.fixture(scope="session")
+def portraits(tmp_path_factory, astronaut):
+    """A folder to calibrate on."""
+    folder = tmp_path_factory.mktemp("portraits")
+    for index, image in enumerate([astronaut[:, ::-1], astronaut[:300], astronaut[:256, 100:400]]):
+        cv2.imwrite(str(folder / f"{index}.png"), image)
+    return folder

@@ -130,7 +130,8 @@ def export_model(
             cutting = compare(original, shared, photos)
             _insist(cutting, "Cut at its heads, the graph no longer matches its source")
 
-        reference = shared.with_size(_canvas(arguments.size, source.spec, target, original.spec.size))
+        fixed = target.fixed_size or layout in target.fixed_layouts
+        reference = shared.with_size(_canvas(arguments.size, source.spec, fixed, original.spec.size))
         held_at = precision if quantised or precision not in target.calibrated else "fp32"
         written = write(
             target, source, reference, layout, precision, scratch, Path(out), samples, settings, cleanup
@@ -184,16 +185,14 @@ def _settings(target: Target, to: str, **options: PathLike | None) -> Mapping[st
     return target.settle(given) if target.settle else {}
 
 
-def _canvas(
-    asked: int | Size | None, source: ModelSpec, target: Target, first_size: Size | None
-) -> int | Size:
+def _canvas(asked: int | Size | None, source: ModelSpec, fixed: bool, first_size: Size | None) -> int | Size:
     if source.size and asked not in (None, source.size, max(source.size)):
         raise ExportError(
             f"The source's graph is bound to {source.size[0]}x{source.size[1]}. Leave the size out, "
             "or export from the .pt checkpoint."
         )
-    size = source.size or asked or (target.fixed_size and first_size) or source.long_side
-    return (size, size) if target.fixed_size and isinstance(size, int) else size
+    size = source.size or asked or (fixed and first_size) or source.long_side
+    return (size, size) if fixed and isinstance(size, int) else size
 
 
 def _with_speed(written: Written, reference: Runner, result: Runner, photo: Path) -> Written:

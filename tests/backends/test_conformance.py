@@ -15,10 +15,10 @@ import pytest
 
 from detsdk import Detector
 from detsdk.errors import DeviceError, InferenceError, MissingDependencyError, ModelFileError, OptionError
-from tests.matching import assert_same
+from tests.matching import assert_among, assert_same
 
 
-@pytest.fixture(scope="module", params=["onnx", "ncnn", "mnn"])
+@pytest.fixture(scope="module", params=["onnx", "ncnn", "mnn", "litert"])
 def model(request, exported, starter):
     return exported(starter, request.param)
 
@@ -38,6 +38,10 @@ def weights_beside(path):
     return path.with_suffix(".bin") if path.suffix == ".param" else path
 
 
+def as_taken(detector, planes):
+    return np.moveaxis(planes, -3, -1) if detector.backend.input.channels_last else planes
+
+
 def run_python(code, *arguments):
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -52,7 +56,8 @@ def test_it_agrees_with_the_source_on_any_canvas(detector, face_detector, astron
 
 
 def test_a_size_off_the_stride_is_rounded_up(detector, astronaut):
-    assert detector.with_size((100, 150)).preprocess(astronaut)[0].shape == (1, 3, 160, 128)
+    tensor, _ = detector.with_size((100, 150)).preprocess(astronaut)
+    assert tensor.shape == as_taken(detector, np.zeros((1, 3, 160, 128))).shape
 
 
 def test_eight_threads_on_two_shapes_get_the_serial_results(detector, astronaut):
@@ -78,6 +83,7 @@ def test_outputs_outlive_later_runs_and_the_detector(model, astronaut):
 def test_a_view_is_read_by_its_strides_and_left_alone(detector):
     base = np.random.default_rng(0).random((1, 3, 96, 96), np.float32)
     for view in (base.transpose(0, 1, 3, 2), base[:, ::-1], base[..., 16:80, 32:], base.astype(float)):
+        view = as_taken(detector, view)
         plain = np.array(view, np.float32, order="C")
         np.testing.assert_array_equal(detector.forward(view)[0], detector.forward(plain)[0])
         np.testing.assert_array_equal(plain, view)
@@ -95,7 +101,7 @@ def test_a_view_is_read_by_its_strides_and_left_alone(detector):
 )
 def test_a_wrong_tensor_is_an_error(detector, shape, dtype):
     with pytest.raises(InferenceError, match="takes"):
-        detector.forward(np.zeros(shape, dtype))
+        detector.forward(as_taken(detector, np.zeros(shape, dtype)))
 
 
 def test_a_wrong_output_name_is_an_error(detector):
@@ -143,6 +149,18 @@ def test_a_precision_that_it_lacks_is_an_error(model):
         Detector.from_file(model, precision="int8")
 
 
+@pytest.mark.parametrize("target", ["ncnn", "mnn"])
+def test_half_arithmetic_runs_or_says_that_it_cannot(
+    exported, starter, face_detector, astronaut, target, caplog
+):
+    detector = Detector.from_file(exported(starter, target), threads=1, precision="fp16")
+    assert pickle.loads(pickle.dumps(detector)).runtime.precision == "fp16"
+    assert_among(face_detector.detect(astronaut), detector, astronaut, pixels=3, score=0.02)
+    tensor, _ = detector.preprocess(astronaut)
+    single = Detector.from_file(detector.path, threads=1).forward(tensor)[0]
+    assert np.array_equal(detector.forward(tensor)[0], single) == ("computes in float32" in caplog.text)
+
+
 DAMAGE = {
     "empty": lambda data: b"",
     "truncated": lambda data: data[: len(data) // 2],
@@ -176,7 +194,7 @@ def test_nothing_reaches_stdout_and_nothing_can_phone_home(model):
         import os, sys
         os.environ.pop("ORT_DISABLE_TELEMETRY", None)
         import detsdk, numpy
-        assert not {"onnxruntime", "onnx", "ncnn", "MNN", "torch"} & set(sys.modules)
+        assert not {"onnxruntime", "onnx", "ncnn", "MNN", "ai_edge_litert", "torch"} & set(sys.modules)
         detsdk.Detector.from_file(sys.argv[1]).detect(numpy.zeros((50, 70, 3), "uint8"))
         assert not {"MNN.tools", "torch", "onnx"} & set(sys.modules)
         assert "onnxruntime" not in sys.modules or os.environ["ORT_DISABLE_TELEMETRY"] == "1"
@@ -184,7 +202,9 @@ def test_nothing_reaches_stdout_and_nothing_can_phone_home(model):
     assert run_python(code, model).stdout == ""
 
 
-@pytest.mark.parametrize(("target", "package"), [("ncnn", "ncnn"), ("mnn", "MNN")])
+@pytest.mark.parametrize(
+    ("target", "package"), [("ncnn", "ncnn"), ("mnn", "MNN"), ("litert", "ai_edge_litert")]
+)
 def test_a_missing_runtime_gives_the_install_command(exported, starter, target, package):
     code = f"""if True:
         import sys, detsdk
@@ -194,7 +214,7 @@ def test_a_missing_runtime_gives_the_install_command(exported, starter, target, 
         except detsdk.errors.{MissingDependencyError.__name__} as error:
             print(error)
     """
-    assert f'pip install "{package}' in run_python(code, exported(starter, target)).stdout
+    assert f'pip install "{package.replace("_", "-")}' in run_python(code, exported(starter, target)).stdout
 
 
 def test_a_pickle_carries_external_weights(starter, tmp_path, astronaut):

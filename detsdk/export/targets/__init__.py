@@ -61,6 +61,8 @@ class Target:
     precisions: tuple[str, ...] = ("fp32",)
     """The first is the default."""
     fixed_size: bool = False
+    fixed_layouts: tuple[str, ...] = ()
+    """Those that need a fixed size, where the others do not."""
     calibrated: tuple[str, ...] = ()
     """The precisions that use calibration images."""
     rewrites: "Callable[[ModelSpec], Iterable[Callable[[ir.Model], None]]]" = lambda spec: ()

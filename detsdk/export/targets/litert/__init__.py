@@ -1,5 +1,6 @@
 """LiteRT, written directly from plain steps, with the spec in the file's metadata."""
 
+from detsdk.errors import OptionError
 from detsdk.export.running import calibration_tensors
 from detsdk.export.targets import Job, Target, Written
 from detsdk.export.targets.litert.file import serialised
@@ -14,6 +15,10 @@ from detsdk.spec import METADATA_KEY
 
 def write(job: Job) -> Written:
     spec = job.spec
+    if spec.precision == "int8" and spec.layout != "cells":
+        raise OptionError(
+            "A decoded table would put pixels and scores on one 8-bit scale. Leave the layout out, or export at fp16."
+        )
     side = round_up(spec.long_side, spec.alignment)
     set_size(job.graph, spec.size or (side, side))
     graph = translate(lower(job.graph, "LiteRT", job.trunk), any_canvas=spec.size is None)
@@ -28,7 +33,8 @@ def write(job: Job) -> Written:
 
 TARGET = Target(
     write,
-    layouts=("cells",),
+    layouts=("cells", "decoded"),
+    fixed_layouts=("decoded",),
     precisions=("fp32", "fp16", "int8"),
     calibrated=("int8",),
     rewrites=lambda spec: () if spec.precision == "int8" else (convolve_before_upsampling,),

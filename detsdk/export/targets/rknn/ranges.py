@@ -11,7 +11,6 @@ from detsdk.graph.ranges import Observed, best_grid
 from detsdk.graph.rewrites.int8 import effect_of
 from detsdk.spec import Head
 
-_SIGNED = -128  # a Grid counts from 0, and int8 from here
 _KEEPS_EXTREMES = (
     "MatMul",
     "Softmax",
@@ -48,7 +47,5 @@ def replace_ranges(
             counts = np.sum([item.counts for item in seen], axis=0)
             grid = best_grid(counts, effect_of(first) if len(nodes) == 1 else np.asarray)
         low, high = grid.rounded(np.array([-np.inf, np.inf])).tolist()
-        for name in group:
-            tensors[name].update(
-                min=[low], max=[high], scale=[float(grid.scale)], zero_point=[grid.zero + _SIGNED]
-            )
+        for name in group:  # it works out the scale again from these
+            tensors[name].update(min=[low], max=[high])

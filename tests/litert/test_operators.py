@@ -1,0 +1,138 @@
+"""Every plain step on stock LiteRT, against ONNX Runtime on the graph that it came from."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from detsdk.errors import ExportError
+from detsdk.export.targets.litert.file import serialised
+from detsdk.export.targets.litert.precision import halve_weights, quantise
+from detsdk.export.targets.litert.translation import translate
+from detsdk.graph.attention import Attention
+from detsdk.spec import Head, pack
+from tests.litert.stock import is_all_delegated, run_stock
+from tests.targets.models import OPERATORS, PIXELS, graph_of, lowered, noise, run
+
+HEAD = Head(layout="cells", outputs=("result",), strides=(1,), parts=pack(box=(4, "none")), box_code="pixels")
+LARGER = np.random.default_rng(1).random((1, 3, 13, 10), np.float32)
+
+
+def attention(graph, x, areas=1):
+    maps = [graph.op("Conv", x, noise(depth, 6, 1, 1) / 12) for depth in (4, 4, 6)]
+    maps[1] = graph.op("Relu", maps[1])  # or the keys would be the queries
+    return Attention(heads=2, key_depth=2, value_depth=3, scale=1, areas=areas).attend(graph.op, *maps)
+
+
+def shared_before_relu(graph, x):
+    return graph.op("Concat", graph.slice_channels(x, 0, 6), graph.op("Relu", x), axis=1)
+
+
+def clamped_slice(graph, x):
+    return graph.op("Concat", graph.op("Relu", graph.slice_channels(x, 0, 6)), x, axis=1)
+
+
+CASES = OPERATORS | {
+    "upsample": lambda g, x: g.upsample_nearest(x, 3, 3),
+    "transposed": lambda g, x: g.op("ConvTranspose", x, noise(6, 4, 2, 2), noise(4), strides=[2, 2]),
+    "transposed-wide": lambda g, x: g.op("ConvTranspose", x, noise(6, 1, 4, 4), group=6, strides=[2, 2], pads=[1] * 4),
+    "multiplied-depthwise": lambda g, x: g.op("Conv", x, noise(12, 1, 3, 3), group=6, pads=[1] * 4),
+    "padded-pool": lambda g, x: g.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    "long-concat": lambda g, x: g.op("Concat", *(g.op("Mul", x, np.float32(n)) for n in range(1, 10)), axis=1),
+    "attention": attention,
+    "area-attention": lambda g, x: attention(g, x, areas=3),
+    "softmax": lambda g, x: g.op("Softmax", x, axis=1),
+    "shared-before-relu": shared_before_relu,
+    "clamped-slice": clamped_slice,
+}  # fmt: skip
+ANY_CANVAS = [
+    "grouped-dilated", "depthwise", "transposed", "transposed-grouped", "pool", "upsample", "shuffle", "slice",
+    "batch-norm", "silu", "hard-swish", "attention",
+]  # fmt: skip
+
+
+def on_litert(graph, pixels=PIXELS):
+    tensor = pixels.transpose(0, 2, 3, 1)
+    if graph.input.dtype is np.uint8:
+        tensor = np.rint(tensor * 255).astype(np.uint8)
+    interpreter, outputs = run_stock(serialised(graph), tensor)
+    assert is_all_delegated(interpreter)
+    result = outputs["result"]
+    return result.transpose(0, 3, 1, 2) if result.ndim == 4 else result
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_float32(name):
+    model = graph_of(CASES[name])
+    found = on_litert(translate(lowered(model), any_canvas=False))
+    np.testing.assert_allclose(found, run(model)["result"], rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_int8(name):
+    model = graph_of(CASES[name])
+    graph, expected = translate(lowered(model), any_canvas=False), run(model)["result"]
+    quantise(graph, [np.ascontiguousarray(PIXELS.transpose(0, 2, 3, 1))], HEAD)
+    assert graph.outputs[0].dtype is np.int8 or name in (
+        "attention",
+        "area-attention",
+        "softmax",
+        "open-clip",
+    )
+    assert np.sqrt(np.square(on_litert(graph) - expected).mean()) < 0.04 * expected.std()
+
+
+@pytest.mark.parametrize("name", ANY_CANVAS)
+def test_stock_litert_can_resize_the_input(name):
+    model = graph_of(CASES[name])
+    found = on_litert(translate(lowered(model), any_canvas=True), LARGER)
+    for side in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        side.dim_param = "free"
+    np.testing.assert_allclose(found, run(model, LARGER)["result"], rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", ["area-attention", "reshape", "constants", "padded-pool"])
+def test_a_step_that_holds_the_size_asks_for_one(name):
+    with pytest.raises(ExportError, match=r"node \w+ holds the size.*--size"):
+        translate(lowered(graph_of(CASES[name])), any_canvas=True)
+
+
+@pytest.mark.parametrize("name", ["upsample", "transposed"])
+def test_unequal_enlargement_is_refused_by_name(name):
+    with pytest.raises(ExportError, match=r"node \w+ for LiteRT unless it enlarges both sides"):
+        translate(lowered(graph_of(OPERATORS[name])), any_canvas=False)
+
+
+def test_weights_too_large_for_float16_are_refused():
+    graph = translate(
+        lowered(graph_of(lambda g, x: g.op("Conv", x, 1e6 * noise(4, 6, 1, 1)))), any_canvas=False
+    )
+    with pytest.raises(ExportError, match="overflow float16"):
+        halve_weights(graph)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.sampled_from(["shuffle", "unit", "depthwise", "pool", "sum", "relu"]), min_size=1, max_size=8)
+)
+def test_channels_keep_their_order_through_any_chain_of_shuffles(chain):
+    def build(g, x):
+        x = g.op("Conv", x, noise(32, 6, 1, 1) / 8)
+        for kind in chain:
+            if kind == "unit":
+                branch = g.op("Conv", g.slice_channels(x, 16, 32), noise(16, 16, 1, 1) / 4)
+                x = g.op("Concat", g.slice_channels(x, 0, 16), branch, axis=1)
+            x = {
+                "shuffle": lambda x: g.shuffle_channels(x, 32, 4),
+                "unit": lambda x: g.shuffle_channels(x, 32, 2),
+                "depthwise": lambda x: g.op(
+                    "Conv", x, noise(32, 1, 3, 3) / 3, noise(32), group=32, pads=[1] * 4
+                ),
+                "pool": lambda x: g.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+                "sum": lambda x: g.op("Add", x, g.shuffle_channels(x, 32, 2)),
+                "relu": lambda x: g.op("Relu", x),
+            }[kind](x)
+
+    model = graph_of(build)
+    found = on_litert(translate(lowered(model), any_canvas=True))
+    np.testing.assert_allclose(found, run(model)["result"], rtol=1e-3, atol=1e-3)
