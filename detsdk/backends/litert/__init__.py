@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from detsdk.backends.litert.program import Interpreter, Program, dequantised, li
 from detsdk.backends.litert.sparse import SparseModel
 from detsdk.backends.litert.trial import insist_survives
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
+from detsdk.formats.flatbuffer import DAMAGE
 from detsdk.formats.litert.editing import with_paired_pixels
 from detsdk.formats.litert.model import End, LitertModel, read_litert
 from detsdk.formats.metadata import read_side_file
@@ -44,6 +46,7 @@ class LitertBackend(Backend):
             )
         self._model = model = read_litert(path)
         self._image = image = _image_input(model, path.name)
+        self._stored_type = np.dtype(str(image.dtype))
         self.metadata = read_side_file(path) | model.metadata
         takes_bytes = image.dtype in ("uint8", "int8") and image.zero == np.iinfo(image.dtype).min
         takes_bytes &= math.isclose(image.scale, 1 / 255, rel_tol=1e-3)
@@ -64,7 +67,9 @@ class LitertBackend(Backend):
             [side or free for side in self.input.shape]
             for free in _TRIAL_SIDES[: 1 + (None in self.input.shape)]
         ]
-        paired = with_paired_pixels(model) if model.is_ours else None
+        paired = None
+        with suppress(*DAMAGE):  # which LiteRT will name
+            paired = with_paired_pixels(model) if model.is_ours else None
         self._data, self._paired = paired or model.data, bool(paired)
         insist_survives(
             self._data, [[*shape[:2], shape[2] // 2, 6] if paired else shape for shape in shapes], path.name
@@ -104,11 +109,11 @@ class LitertBackend(Backend):
 
     def _stored(self, tensor: Array) -> Array:
         image = self._image
-        if tensor.dtype.name == image.dtype:
+        if tensor.dtype == self._stored_type:
             return tensor
         if self.input.quantised:
             return (tensor ^ 0x80).view(np.int8)
-        limits = np.iinfo(str(image.dtype))
+        limits = np.iinfo(self._stored_type)
         return np.clip(np.rint(tensor / image.scale) + image.zero, limits.min, limits.max).astype(
             limits.dtype
         )

@@ -1,21 +1,64 @@
-"""Thresholds scores as they are stored, and runs the rest of each head only around the cells that pass."""
+"""Thresholds scores as they are stored, and runs the rest of each head only around the cells that pass.
+
+The forward pass leaves the caches cold, where each NumPy call takes microseconds. So this makes few.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from detsdk.arrays import Array, Cells, Indices
 from detsdk.backends.base import SparsePlan
 from detsdk.backends.litert.program import Program, dequantised
-from detsdk.formats.litert.editing import part_of, reach_of
-from detsdk.formats.litert.model import CONV_2D, DEPTHWISE_CONV_2D, DEQUANTIZE, End, LitertModel, Operator
+from detsdk.formats.litert.editing import branch_to, needed_for, part_of
+from detsdk.formats.litert.model import End, LitertModel, Operator
 
-_ELEMENTWISE = (0, 14, 18, 98)  # ADD, LOGISTIC, MUL and LEAKY_RELU
 _CELLS_A_RUN = (
-    100  # patches go in batches of one size, since resizing an interpreter costs more than running it
+    50  # patches go in batches of one size, since resizing an interpreter costs more than running it
 )
 _MOST_BYTES = 40_000_000  # each part holds a copy of the file
+_BEYOND_ANY_GRID = 1e6
+
+
+class _Branch:
+    """The operators that lead from one feature map to outputs that nothing else needs."""
+
+    def __init__(self, data: bytes, reach: int, threads: int) -> None:
+        self._on_patches, self._on_map = Program(data, 1), Program(data, threads)
+        self._reach, self._side = reach, 2 * reach + 1
+        self._batch = max(_CELLS_A_RUN // self._side**2, 1)
+        self._window = np.indices((self._side, self._side)).reshape(2, -1)
+
+    def rows(self, features: Array, places: Indices) -> list[Array]:
+        """Each output's stored values at `places`. They are those that the whole map gives."""
+        _, height, width, depth = features.shape
+        side, count = self._side, len(places)
+        if side > min(height, width) or (count + self._batch) * side**2 > height * width * 0.75:
+            return [item.reshape(height * width, -1).take(places, 0) for item in self._on_map.run(features)]
+        cells, centres = places, None
+        if self._reach:
+            # A patch by the edge is moved inwards, so that its padding is the map's own.
+            y, x = np.divmod(places, width)
+            top = np.minimum(np.maximum(y - self._reach, 0), height - side)
+            left = np.minimum(np.maximum(x - self._reach, 0), width - side)
+            cells = ((top * width + left)[:, None] + (self._window[0] * width + self._window[1])).ravel()
+            centres = np.arange(0, len(cells), side**2) + (y - top) * side + (x - left)
+        patches = np.zeros((-(-count // self._batch), self._batch, side, side, depth), features.dtype)
+        patches.reshape(-1, depth)[: len(cells)] = features.reshape(-1, depth).take(cells, 0)
+        runs = list(map(self._on_patches.run, patches))
+        outputs = runs[0] if len(runs) == 1 else map(np.concatenate, zip(*runs, strict=True))
+        tables = (item.reshape(-1, item.shape[3]) for item in outputs)
+        return [table[:count] if centres is None else table.take(centres, 0) for table in tables]
+
+
+@dataclass
+class _Level:
+    ends: Sequence[End]
+    fetched: list[int]
+    """The tensors that the trunk gives for it: its scores, and then its branch's input or its other outputs."""
+    branch: _Branch | None
 
 
 class SparseModel:
@@ -29,130 +72,57 @@ class SparseModel:
         paired: bool,
     ) -> None:
         """`data` is the model as it is to run, which takes `paired` pixels or plain ones."""
-        self._plan = plan
-        self._levels = [[ends[name] for name in level] for level in plan.levels]
-        scores = [level[plan.screen].index for level in self._levels]
-        trunk = _needed_for(model, scores)
-        self._branches: list[_Branch | None] = []
-        self._outputs = list(scores)
-        for level in self._levels:
-            rest = [end.index for end in level if end.index not in scores]
-            branch = _Branch.of(model, trunk, rest, threads) if len(data) <= _MOST_BYTES else None
-            self._branches.append(branch)
-            self._outputs += [branch.source] if branch else rest
-        self._outputs = list(dict.fromkeys(self._outputs))
-        part = part_of(model, data, _needed_for(model, self._outputs), model.inputs[0].index, self._outputs)
-        self._trunk = Program(part, threads, paired)
+        scores = [ends[names[plan.screen]].index for names in plan.levels]
+        trunk = needed_for(model, scores)
+        self._levels = [
+            _level(model, trunk, [ends[name] for name in names], plan.screen, threads)
+            for names in plan.levels
+        ]
+        self._fetched = list(dict.fromkeys(index for level in self._levels for index in level.fetched))
+        part = part_of(model, data, needed_for(model, self._fetched), model.inputs[0].index, self._fetched)
+        self._trunk, self._screen, self._depths = Program(part, threads, paired), plan.screen, plan.depths
         self._channels = None if len(plan.channels) == plan.depths[plan.screen] else np.array(plan.channels)
+        self._nothing = [
+            Cells(np.empty(0, np.intp), np.empty((0, depth), np.float32)) for depth in plan.depths
+        ]
 
     def run(self, tensor: Array, cutoff: float) -> list[Cells]:
-        maps = dict(zip(self._outputs, self._trunk.run(tensor), strict=True))
+        maps = dict(zip(self._fetched, self._trunk.run(tensor), strict=True))
         results = []
-        for level, branch in zip(self._levels, self._branches, strict=True):
-            screen = level[self._plan.screen]
-            places = self._passing(maps[screen.index], screen, cutoff)
+        for level in self._levels:
+            scores = maps[level.fetched[0]].reshape(-1, self._depths[self._screen])
+            places = self._passing(scores, level.ends[self._screen], cutoff)
             if not len(places):
-                results += [Cells(places, np.empty((0, depth), np.float32)) for depth in self._plan.depths]
+                results += self._nothing
                 continue
-            rows = branch.rows(maps[branch.source], places) if branch else {}
-            for end, depth in zip(level, self._plan.depths, strict=True):
-                stored = rows[end.index] if end.index in rows else maps[end.index].reshape(-1, depth)[places]
-                results.append(Cells(places, dequantised(stored, end)))
+            others = [maps[index] for index in level.fetched[1:]]
+            if level.branch:
+                rows = level.branch.rows(others[0], places)
+            else:
+                rows = [item.reshape(len(scores), -1).take(places, 0) for item in others]
+            rows.insert(self._screen, scores.take(places, 0))
+            results += [Cells(places, dequantised(*pair)) for pair in zip(rows, level.ends, strict=True)]
         return results
 
-    def _passing(self, stored: Array, end: End, cutoff: float) -> Indices:
-        scores = stored.reshape(-1, self._plan.depths[self._plan.screen])
-        scores = scores if self._channels is None else scores[:, self._channels]
-        least = math.floor(min(max(cutoff / end.scale + end.zero, -1e6), 1e6)) if end.scale else cutoff
-        high = np.flatnonzero(scores > least)
-        if len(high) < 2:
-            return high // scores.shape[1]
+    def _passing(self, scores: Array, end: End, cutoff: float) -> Indices:
+        if self._channels is not None:
+            scores = scores[:, self._channels]
+        if end.scale:
+            cutoff = math.floor(min(max(cutoff / end.scale + end.zero, -_BEYOND_ANY_GRID), _BEYOND_ANY_GRID))
+        (high,) = (scores > cutoff).ravel().nonzero()
+        if not len(high):
+            return high
         marked = np.zeros(len(scores), bool)
         marked[high // scores.shape[1]] = True
         return marked.nonzero()[0]
 
 
-class _Branch:
-    """The operators that lead from one feature map to outputs that nothing else needs."""
-
-    def __init__(self, data: bytes, source: int, outputs: Sequence[int], reach: int, threads: int) -> None:
-        self.source, self._outputs, self._reach = source, outputs, reach
-        self._on_patches, self._on_map = Program(data, 1), Program(data, threads)
-
-    @classmethod
-    def of(
-        cls, model: LitertModel, trunk: set[Operator], outputs: list[int], threads: int
-    ) -> "_Branch | None":
-        operators = _needed_for(model, outputs, lambda item: item in trunk)
-        weights = {
-            item.outputs[0]
-            for item in operators
-            if item.code == DEQUANTIZE and model.tensors[item.inputs[0]].is_constant
-        }
-        reaches: dict[int, int] = {}
-        sources = set()
-        for operator in model.operators:
-            if operator not in operators or operator.outputs[0] in weights:
-                continue
-            fixed = [
-                index for index in operator.inputs if index in weights or model.tensors[index].is_constant
-            ]
-            maps = [index for index in operator.inputs if index not in fixed]
-            if operator.code in (CONV_2D, DEPTHWISE_CONV_2D):
-                reach = reach_of(model, operator)
-            else:
-                per_channel = all(math.prod(model.tensors[index].shape[:-1]) == 1 for index in fixed)
-                reach = 0 if operator.code in _ELEMENTWISE and per_channel else None
-            if reach is None or not maps:
-                return None
-            sources |= set(maps) - reaches.keys()
-            reaches[operator.outputs[0]] = reach + max(reaches.get(index, 0) for index in maps)
-        if len(sources) != 1 or not set(outputs) <= reaches.keys():
-            return None
-        (source,) = sources
-        return cls(
-            part_of(model, model.data, operators, source, outputs),
-            source,
-            outputs,
-            max(reaches.values()),
-            threads,
-        )
-
-    def rows(self, features: Array, places: Indices) -> dict[int, Array]:
-        """By output, its stored values at `places`. They are those that the whole map gives."""
-        _, height, width, depth = features.shape
-        side = 2 * self._reach + 1
-        batch = max(_CELLS_A_RUN // side**2, 1)
-        if side > min(height, width) or (len(places) + batch) * side**2 > height * width * 0.75:
-            outputs = [item.reshape(height * width, -1)[places] for item in self._on_map.run(features)]
-            return dict(zip(self._outputs, outputs, strict=True))
-        chosen = np.arange(len(places))
-        cells = places
-        if self._reach:
-            # A patch by the edge is moved inwards, so that its padding is the map's own.
-            y, x = np.divmod(places, width)
-            top, left = (
-                np.minimum(np.maximum(at - self._reach, 0), end - side)
-                for at, end in ((y, height), (x, width))
-            )
-            window = np.add.outer(np.arange(side) * width, np.arange(side))
-            cells = np.add.outer(top * width + left, window).ravel()
-            chosen = chosen * side**2 + (y - top) * side + x - left
-        patches = np.zeros((-(-len(places) // batch), batch, side, side, depth), features.dtype)
-        patches.reshape(-1, depth)[: len(cells)] = features.reshape(-1, depth)[cells]
-        runs = zip(*map(self._on_patches.run, patches), strict=True)
-        return {
-            index: np.concatenate(parts).reshape(-1, parts[0].shape[3])[chosen]
-            for index, parts in zip(self._outputs, runs, strict=True)
-        }
-
-
-def _needed_for(
-    model: LitertModel, outputs: Sequence[int], stops: Callable[[Operator], bool] = lambda _: False
-) -> set[Operator]:
-    wanted, needed = set(outputs), set()
-    for operator in reversed(model.operators):
-        if not wanted.isdisjoint(operator.outputs) and not stops(operator):
-            needed.add(operator)
-            wanted.update(operator.inputs)
-    return needed
+def _level(
+    model: LitertModel, trunk: Collection[Operator], ends: Sequence[End], screen: int, threads: int
+) -> _Level:
+    others = [end.index for end in ends]
+    scores = others.pop(screen)
+    if len(model.data) > _MOST_BYTES or (branch := branch_to(model, others, trunk)) is None:
+        return _Level(ends, [scores, *others], None)
+    part = part_of(model, model.data, branch.operators, branch.source, others)
+    return _Level(ends, [scores, branch.source], _Branch(part, branch.reach, threads))

@@ -1,13 +1,16 @@
 """Changes a model's bytes in memory. Each edit takes microseconds, where writing the model afresh takes a second."""
 
+import math
 import struct
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from detsdk.formats.flatbuffer import Flatbuffer
 from detsdk.formats.litert.model import (
     CONV_2D,
+    DEPTHWISE_CONV_2D,
     DEQUANTIZE,
     INPUTS,
     OPERATORS,
@@ -18,12 +21,58 @@ from detsdk.formats.litert.model import (
     Operator,
 )
 
+_ELEMENTWISE = (0, 14, 18, 98)  # ADD, LOGISTIC, MUL and LEAKY_RELU
 _SAME = 0
 _OPTIONS = 4  # of Operator
 _PADDING, _STRIDE_W, _STRIDE_H = range(3)  # of both kinds of convolution's options
 
 
-def reach_of(model: LitertModel, conv: Operator) -> int | None:
+class Branch(NamedTuple):
+    """Operators whose result at a cell depends only on the cells within `reach` of it in the tensor `source`."""
+
+    operators: set[Operator]
+    source: int
+    reach: int
+
+
+def needed_for(model: LitertModel, outputs: Sequence[int], done: Collection[Operator] = ()) -> set[Operator]:
+    wanted, needed = set(outputs), set()
+    for operator in reversed(model.operators):
+        if not wanted.isdisjoint(operator.outputs) and operator not in done:
+            needed.add(operator)
+            wanted.update(operator.inputs)
+    return needed
+
+
+def branch_to(model: LitertModel, outputs: Sequence[int], trunk: Collection[Operator]) -> Branch | None:
+    """What `outputs` need beyond `trunk`, if that is a Branch."""
+    operators = needed_for(model, outputs, trunk)
+    constants = {index for index, tensor in enumerate(model.tensors) if tensor.is_constant}
+    reaches: dict[int, int] = {}
+    sources: set[int] = set()
+    for operator in filter(operators.__contains__, model.operators):
+        maps = set(operator.inputs) - constants
+        if not maps:  # such as float16 weights being widened
+            constants.update(operator.outputs)
+            continue
+        fixed = [model.tensors[index] for index in operator.inputs if index in constants]
+        if operator.code in (CONV_2D, DEPTHWISE_CONV_2D):
+            reach = _reach_of(model, operator)
+        else:
+            is_local = operator.code in _ELEMENTWISE and all(
+                math.prod(item.shape[:-1]) == 1 for item in fixed
+            )
+            reach = 0 if is_local else None
+        if reach is None:
+            return None
+        sources |= maps - reaches.keys()
+        reaches[operator.outputs[0]] = reach + max(reaches.get(index, 0) for index in maps)
+    if len(sources) != 1 or not reaches.keys() >= set(outputs):
+        return None
+    return Branch(operators, sources.pop(), max(reaches.values()))
+
+
+def _reach_of(model: LitertModel, conv: Operator) -> int | None:
     """How many cells away a convolution looks. None unless each result lies on the cell at its window's centre."""
     flat, options = model.flat, model.flat.child(conv.table, _OPTIONS)
     kernel = model.tensors[conv.inputs[1]].shape[1:3]
@@ -66,7 +115,11 @@ def with_paired_pixels(model: LitertModel) -> bytes | None:
         if operator.inputs[0] != chain[-1] or sum(chain[-1] in other.inputs for other in model.operators) > 1:
             return None
         if operator.code not in (QUANTIZE, DEQUANTIZE):
-            return _paired(model, operator, chain) if operator.code == CONV_2D else None
+            return (
+                _paired(model, operator, chain)
+                if operator.code == CONV_2D and len(operator.inputs) > 1
+                else None
+            )
         chain += operator.outputs
     return None
 

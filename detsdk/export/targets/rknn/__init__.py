@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import onnx_ir as ir
 import yaml
 
 from detsdk.errors import OptionError
@@ -14,7 +15,7 @@ from detsdk.export.targets import Job, Target, Written
 from detsdk.export.targets.rknn.ranges import replace_ranges
 from detsdk.export.targets.rknn.toolkit import Simulator, Toolkit, find_toolkit
 from detsdk.formats.rknn_file import read_header
-from detsdk.graph.edit import to_proto
+from detsdk.graph.edit import constant_input, new_constant, tidy, to_proto
 from detsdk.graph.rewrites.shuffle import gathers_to_transposes
 
 CHIPS = (
@@ -32,6 +33,7 @@ CHIPS = (
 )
 # A row of the compiler's table of layers: its kind, where it runs, and its cycles for memory, the NPU and both.
 _LAYER = re.compile(r"\] \d+ +(\w+) +\w+ +(NPU|CPU|GPU) .*? \d+/\d+/(\d+) ")
+_LEAST_WEIGHT = 1e-4  # about the least that float16 holds in full
 _ENDS = ("InputOperator", "OutputOperator")
 
 
@@ -92,6 +94,16 @@ def _build_int8(toolkit: Toolkit, job: Job) -> None:
     )
 
 
+def _keep_constant_heads(model: ir.Model) -> None:
+    """The toolkit drops an output whose weights are all zero, as the class score's can be with only one class."""
+    for conv in filter(None, (output.producer() for output in model.graph.outputs)):
+        if (weights := constant_input(conv, 1)) is not None and not weights.any():
+            nudged = weights.copy()
+            nudged[:, 0] = _LEAST_WEIGHT
+            conv.replace_input_with(1, new_constant(model, nudged, "nudged"))
+    tidy(model)
+
+
 def _settled(given: Mapping[str, str]) -> dict[str, str]:
     toolkit, chip = find_toolkit(given.get("toolkit")), given.get("chip", "").lower()
     if chip not in CHIPS:
@@ -108,7 +120,7 @@ TARGET = Target(
     fixed_size=True,
     calibrated=("int8",),
     # The compiler has a layer for a shuffle that is spelt as a transpose.
-    rewrites=lambda spec: (gathers_to_transposes,),
+    rewrites=lambda spec: (gathers_to_transposes, _keep_constant_heads),
     writer_quantises=True,
     splits_heads=True,
     settle=_settled,
