@@ -13,7 +13,7 @@ from detsdk.spec import ModelSpec
 from detsdk.tasks.anonymising import anonymise, anonymise_image, anonymise_video
 from detsdk.tasks.batch import Result, detect_many
 from detsdk.tasks.bench import Benchmark, benchmark
-from detsdk.tasks.evaluation import Score, evaluate_coco, evaluate_wider
+from detsdk.tasks.evaluation import Score, evaluate_coco, evaluate_dataset, evaluate_wider
 from detsdk.tasks.faces import align_faces, blur_faces
 from detsdk.tasks.inspection import inspect_model
 from detsdk.tasks.result_file import ResultFile
@@ -54,6 +54,7 @@ __all__ = [
     "detect_tiled",
     "detect_video",
     "evaluate_coco",
+    "evaluate_dataset",
     "evaluate_wider",
     "export_model",
     "inspect_model",

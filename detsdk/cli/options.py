@@ -45,6 +45,14 @@ def _parse_names(context: click.Context, option: click.Parameter, text: str | No
     return [name.strip() for name in text.removesuffix(",").split(",")]
 
 
+def classes_of(text: str | None, names: tuple[str, ...]) -> list[int | str] | None:
+    """What --classes asks for. A number is an id, unless a class has it for a name."""
+    if text is None:
+        return None
+    words = [word.strip() for word in text.split(",")]
+    return [int(word) if word.isdecimal() and word not in names else word for word in words]
+
+
 def together(*options: Decorator) -> Decorator:
     def apply(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
@@ -70,6 +78,23 @@ device = click.option(
 )
 tile = click.option("--tile", type=int, metavar="PIXELS", help="Also detect on tiles of this side.")
 workers = click.option("--workers", type=int, default=1, help="Processes to spread images over.")
+names = click.option(
+    "--names",
+    callback=_parse_names,
+    metavar="FILE|A,B",
+    help='Class names. For one that looks like a path, write "a/b,".',
+)
+dataset = together(
+    click.option(
+        "--data",
+        type=PATH,
+        metavar="YAML",
+        help="A labelled data set, as Ultralytics or Roboflow lays it out.",
+    ),
+    click.option("--split", metavar="NAME", help="The part of it to score, such as test. Default: val."),
+    click.option("--limit", type=click.IntRange(1), metavar="N", help="Score at most this many pictures."),
+    click.option("--classes", metavar="A,B", help="Score only these, by name or id."),
+)
 
 FACTS = ("anchors", "landmarks", "names", "images")
 facts = together(
@@ -77,12 +102,7 @@ facts = together(
         "--anchors", callback=_parse_anchors, help='In pixels, finest stride first: "10,13 16,30 ...".'
     ),
     click.option("--landmarks", type=int, help="Landmarks per object, if the file cannot tell."),
-    click.option(
-        "--names",
-        callback=_parse_names,
-        metavar="FILE|A,B",
-        help='Class names. For one that looks like a path, write "a/b,".',
-    ),
+    names,
     click.option(
         "--images",
         type=PATH,

@@ -1,21 +1,26 @@
-"""COCO mean average precision, through faster-coco-eval."""
+"""Scores a detector by COCO's rules, on any kind of labels."""
 
 import logging
 from collections import Counter
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from detsdk.arrays import Size
 from detsdk.detector import Detector
-from detsdk.errors import LabelError
+from detsdk.errors import LabelError, OptionError
 from detsdk.extras import require
 from detsdk.files import PathLike
 from detsdk.options import TiledOptions, checked_options
-from detsdk.pipeline.select import Selection
-from detsdk.tasks.evaluation.ground_truth import GroundTruth, Label
-from detsdk.tasks.evaluation.labels import read_labels
+from detsdk.pipeline.select import Classes, Selection
+from detsdk.tasks.evaluation.average_precision import average_precision
+from detsdk.tasks.evaluation.breakdown import Breakdown
+from detsdk.tasks.evaluation.data_yaml import Dataset
+from detsdk.tasks.evaluation.ground_truth import GroundTruth, spread
+from detsdk.tasks.evaluation.labels import read_dataset_labels, read_labels
+from detsdk.tasks.evaluation.pictures import Picture
 from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
 
 log = logging.getLogger("detsdk")
@@ -25,7 +30,6 @@ PROTOCOL = {"confidence": 0.001, "iou": 0.65, "max_detections": 300, "multi_labe
 
 _SCORED_PER_CLASS = 100  # in each image, by COCO's rules
 _BOXES_PER_OBJECT = 3  # false boxes count towards a cap too, so one that only equals the objects cuts some
-_CURVE_IOUS = (0.5, 0.75, 0.9)
 
 
 @checked_options
@@ -34,6 +38,7 @@ def evaluate_coco(
     images: PathLike,
     labels: PathLike,
     *,
+    limit: int | None = None,
     square: bool = True,
     workers: int = 1,
     progress: Progress | None = None,
@@ -45,67 +50,98 @@ def evaluate_coco(
         detector: The model to score.
         images: The folder of pictures.
         labels: A COCO JSON file, or a folder of YOLO text files.
+        limit: Score at most this many pictures, spread evenly over all.
         square: Run on a square canvas, as upstream scores its exports. Otherwise the smallest one is used.
         workers: Processes to spread the pictures over.
         progress: Wraps the results as they come, as tqdm does.
-        **options: Those of `detect`, and `tile`, in place of the protocol's.
+        **options: Those of `detect`, and `tile`, in place of the protocol's. With `classes`,
+            only those classes are scored.
     """
-    library = require("faster_coco_eval", "eval")
-    truth = read_labels(Path(images), Path(labels), detector.spec)
+    require("faster_coco_eval", "eval")
+    truth = read_labels(
+        Path(images), Path(labels), detector.spec, wanted_classes(detector, options.get("classes"))
+    )
+    return _score(
+        on_square_canvas(detector) if square else detector, _limited(truth, limit), options, workers, progress
+    )
+
+
+@checked_options
+def evaluate_dataset(
+    detector: Detector,
+    data: PathLike,
+    *,
+    split: str = "val",
+    limit: int | None = None,
+    square: bool = True,
+    workers: int = 1,
+    progress: Progress | None = None,
+    **options: Unpack[TiledOptions],
+) -> Score:
+    """COCO mean average precision, on a data set as Ultralytics and Roboflow lay it out.
+
+    Args:
+        detector: The model to score. Its classes are matched to the data set's by name.
+        data: The data set's YAML file, or the folder that holds it.
+        split: The entry of that file whose pictures are scored, such as "val" or "test".
+        limit: As `evaluate_coco` takes it, as are `square`, `workers`, `progress` and `options`.
+    """
+    require("faster_coco_eval", "eval")
+    dataset, wanted = Dataset.read(data), wanted_classes(detector, options.get("classes"))
+    truth = read_dataset_labels(dataset, dataset.split(split), detector.spec, wanted)
+    score = _score(
+        on_square_canvas(detector) if square else detector, _limited(truth, limit), options, workers, progress
+    )
+    return replace(score, protocol={"data": dataset.file.name, "split": split, **score.protocol})
+
+
+def wanted_classes(detector: Detector, classes: Classes) -> list[int] | None:
+    ids = Selection(classes=classes).class_ids(detector.spec.names)
+    return None if ids is None else ids.tolist()
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and not (isinstance(limit, Integral) and limit >= 1):
+        raise OptionError(f"limit must be a number of pictures, 1 or more, not {limit!r}.")
+
+
+def _limited(truth: GroundTruth, limit: int | None) -> GroundTruth:
+    check_limit(limit)
+    truth = replace(truth, objects=dict(spread(list(truth.objects.items()), limit)))
+    if not truth.has_objects:
+        raise LabelError(f"The pictures that limit={limit} takes hold no labelled object. Raise the limit.")
+    return truth
+
+
+def _score(
+    detector: Detector, truth: GroundTruth, options: TiledOptions, workers: int, progress: Progress | None
+) -> Score:
     most_boxes, scored_per_class = _caps(truth, options.get("max_detections"))
     chosen: dict[str, Any] = {**PROTOCOL, **options} | {"max_detections": most_boxes}
-    detector = on_square_canvas(detector) if square else detector
-    listed, annotations, predictions = [], [], []
-    results = zip(
-        detect_all(detector, list(truth.objects), chosen, workers, progress),
-        truth.objects.items(),
-        strict=True,
-    )
-    for image_id, ((found, size), (path, objects)) in enumerate(results, 1):
+    pictures = []
+    results = detect_all(detector, list(truth.objects), chosen, workers, progress)
+    for (found, size), (path, labels) in zip(results, truth.objects.items(), strict=True):
         stated = truth.sizes.get(path, size)
-        if objects and not np.allclose(stated, size, rtol=0.01, atol=1):
+        if labels and not np.allclose(stated, size, rtol=0.01, atol=1):
             raise LabelError(
                 f"{path} is {size[0]}x{size[1]}, but its labels are for {stated[0]}x{stated[1]}. "
                 "It was resized or turned after labelling: give the original."
             )
-        listed.append({"id": image_id, "width": size[0], "height": size[1]})
-        annotations += [{"image_id": image_id, **_annotation(label, size)} for label in objects]
-        boxes = np.concatenate([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]], axis=1).tolist()
-        predictions += [
-            {"image_id": image_id, "category_id": class_id + 1, "bbox": box, "score": score}
-            for class_id, box, score in zip(
-                found.class_id.tolist(), boxes, found.confidence.tolist(), strict=True
-            )
-        ]
+        known = found if truth.classes is None else found[np.isin(found.class_id, list(truth.classes))]
+        pictures.append(Picture.matched(path, size, labels, known))
 
     facts = {
         **chosen,
         "scored_per_class": scored_per_class,
-        "objects": sum(not item["iscrowd"] for item in annotations),
-        "background_images": sum(not objects for objects in truth.objects.values()),
+        "class_matching": truth.class_matching,
+        "objects": sum(int((~picture.crowd).sum()) for picture in pictures),
+        "background_images": sum(not labels for labels in truth.objects.values()),
         "absent_images": len(truth.absent),
     }
-    protocol = protocol_of(detector, "COCO box AP, IoU 0.50 to 0.95", len(listed), facts)
-    if not predictions:
-        return Score({"map": 0.0, "map50": 0.0}, protocol, {})
-    dataset = {
-        "images": listed,
-        "annotations": [{"id": number, **item} for number, item in enumerate(annotations, 1)],
-        "categories": [{"id": number, "name": name} for number, name in enumerate(detector.spec.names, 1)],
-    }
-    ground = library.COCO(dataset)
-    evaluator = library.COCOeval_faster(
-        ground, ground.loadRes(predictions), "bbox", print_function=lambda *_: None
-    )
-    evaluator.params.maxDets = [scored_per_class]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    precision = evaluator.eval["precision"][..., 0, 0]  # by IoU, recall and class, for objects of all sizes
-    mean = precision[..., (precision >= 0).all(axis=(0, 1))].mean(axis=2)  # of the classes that have labels
-    by_iou = dict(zip(np.round(evaluator.params.iouThrs, 2).tolist(), mean, strict=True))
-    points = {"map": 100 * float(mean.mean()), "map50": 100 * float(by_iou[0.5].mean())}
-    curves = {f"IoU {iou}": (evaluator.params.recThrs, by_iou[iou]) for iou in _CURVE_IOUS}
-    return Score(points, protocol, curves)
+    protocol = protocol_of(detector, "COCO box AP, IoU 0.50 to 0.95", len(pictures), facts)
+    precision = average_precision(pictures, scored_per_class)
+    breakdown = Breakdown.of(pictures, precision, detector.spec.names, chosen["confidence"])
+    return Score(precision.points, protocol, precision.curves, breakdown)
 
 
 def _caps(truth: GroundTruth, asked: int | None) -> tuple[int, int]:
@@ -118,13 +154,3 @@ def _caps(truth: GroundTruth, asked: int | None) -> tuple[int, int]:
     elif (kept := int(Selection(max_detections=asked).max_detections)) < most:
         log.warning("max_detections=%d cannot find all %d objects of the fullest image.", kept, most)
     return kept, min(kept, max(_SCORED_PER_CLASS, _BOXES_PER_OBJECT * most_of_a_class))
-
-
-def _annotation(label: Label, size: Size) -> dict[str, Any]:
-    box = np.multiply(label.box, size * 2).tolist() if label.relative else list(label.box)
-    return {
-        "category_id": label.class_id + 1,
-        "bbox": box,
-        "area": box[2] * box[3],
-        "iscrowd": int(label.crowd),
-    }

@@ -4,26 +4,32 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeAlias
 
 from detsdk.errors import LabelError
 from detsdk.files import read_text
 from detsdk.media.image import list_images
 from detsdk.tasks.coco_classes import COCO_CATEGORY_IDS, category_ids
+from detsdk.tasks.evaluation.class_matching import ClassMatch, match_classes
 from detsdk.tasks.evaluation.ground_truth import OVERHANG, GroundTruth, Label, folded
 
 Id: TypeAlias = int | str
 Entry: TypeAlias = dict[str, Any]
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(\.0*)?")
+_LEAST_FILLED = 0.1  # of its box, by the typical outline
 _BOX_FORM = "Write left, top, width and height, in pixels."
 
 
-def read_coco(folder: Path, file: Path, names: tuple[str, ...]) -> GroundTruth:
+def read_coco(
+    folder: Path, file: Path, names: tuple[str, ...], wanted: Collection[int] | None
+) -> GroundTruth:
     try:
-        return _read(folder, file, names)
+        return _read(folder, file, names, wanted)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise LabelError(
@@ -31,7 +37,7 @@ def read_coco(folder: Path, file: Path, names: tuple[str, ...]) -> GroundTruth:
         ) from error
 
 
-def _read(folder: Path, file: Path, names: tuple[str, ...]) -> GroundTruth:
+def _read(folder: Path, file: Path, names: tuple[str, ...], wanted: Collection[int] | None) -> GroundTruth:
     stored = json.loads(read_text(file, LabelError))
     images, categories = (_by_id(stored[key], f"{file}: two {key}") for key in ("images", "categories"))
     listed = {key: Path(image["file_name"].replace("\\", "/")) for key, image in images.items()}
@@ -43,20 +49,25 @@ def _read(folder: Path, file: Path, names: tuple[str, ...]) -> GroundTruth:
         image = _reference(item, "image_id", images, place)
         category = _reference(item, "category_id", categories, place)
         if image in paths:
+            crowd = bool(int(item.get("iscrowd") or 0))
             annotations.append(
-                (paths[image], category, _box(item, place), bool(int(item.get("iscrowd") or 0)))
+                (paths[image], category, Label(0, _box(item, place), crowd=crowd, area=_area(item)))
             )
 
-    class_of = _classes_by_category(categories, {category for _, category, _, _ in annotations}, names)
+    match = _match(categories, {category for _, category, _ in annotations}, names, wanted)
+    has_areas = _has_true_areas([label for _, _, label in annotations])
     objects: dict[Path, list[Label]] = {path: [] for path in paths.values()}
-    for path, category, box, crowd in annotations:
-        objects[path].append(Label(class_of[category], box, crowd=crowd))
+    for path, category, label in annotations:
+        if category in match.model_ids:
+            area = label.area if has_areas else None
+            objects[path].append(replace(label, class_id=match.model_ids[category], area=area))
     sizes = {
         path: (int(images[key].get("width") or 0), int(images[key].get("height") or 0))
         for key, path in paths.items()
     }
     absent = [name for key, name in listed.items() if key not in paths]
-    truth = GroundTruth(objects, absent, {path: size for path, size in sizes.items() if all(size)})
+    sizes = {path: size for path, size in sizes.items() if all(size)}
+    truth = GroundTruth(objects, absent, sizes, frozenset(match.model_ids.values()), match.method)
     _refuse_other_box_forms(truth, file)
     return truth
 
@@ -136,25 +147,25 @@ def _find(folder: Path, listed: dict[Id, Path]) -> dict[Id, Path]:
     return {key: found[key] for key in listed if key in found}
 
 
-def _classes_by_category(categories: dict[Id, Entry], used: set[Id], names: tuple[str, ...]) -> dict[Id, int]:
-    """By name where the names agree, and otherwise by order, unless a name contradicts that."""
-    classes = [name.strip().casefold() for name in names]
-    uses = Counter(classes)
-    class_named = {name: index for index, name in enumerate(classes) if uses[name] == 1}
-    category_names = {key: str(item["name"]).strip().casefold() for key, item in categories.items()}
-    by_name = {key: class_named[name] for key, name in category_names.items() if name in class_named}
-    if used <= by_name.keys():
-        return by_name
-    is_coco = category_ids(names) == COCO_CATEGORY_IDS and category_names.get(1) == "person"
-    ordered: Sequence[Id] = COCO_CATEGORY_IDS if is_coco else sorted(category_names, key=_numbers_first)
-    by_order = {key: index for index, key in enumerate(ordered)}
-    if len(ordered) == len(names) and used <= by_order.keys() and by_name.items() <= by_order.items():
-        return by_order
-    stranger = category_names[min(used - by_name.keys(), key=_numbers_first)]
-    raise LabelError(
-        f"The labels' category {stranger!r} matches none of the model's {len(names)} classes. "
-        "Pass names= (--names) so that the model's names are the labels' own."
-    )
+def _match(
+    categories: dict[Id, Entry], used: set[Id], names: tuple[str, ...], wanted: Collection[int] | None
+) -> ClassMatch[Id]:
+    labelled = {key: str(categories[key]["name"]) for key in sorted(categories, key=_numbers_first)}
+    is_coco = category_ids(names) == COCO_CATEGORY_IDS and labelled.get(1, "").casefold() == "person"
+    order = COCO_CATEGORY_IDS if is_coco else None
+    return match_classes(labelled, used, names, wanted=wanted, order=order, trust_order=True)
+
+
+def _area(item: Entry) -> float | None:
+    area = item.get("area")
+    return float(area) if isinstance(area, int | float) and 0 < area < math.inf else None
+
+
+def _has_true_areas(labels: Sequence[Label]) -> bool:
+    """Converters often write 1, or a share of the image, only because the field must be there."""
+    boxes = [(label.area, label.box[2] * label.box[3]) for label in labels]
+    shares = [area / box for area, box in boxes if area and box]
+    return bool(shares) and _LEAST_FILLED <= median(shares) <= 1 + OVERHANG
 
 
 def _numbers_first(key: Id) -> tuple[bool, Id]:

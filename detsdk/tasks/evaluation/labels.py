@@ -1,22 +1,50 @@
-"""Reads ground truth from COCO JSON or YOLO text."""
+"""Reads ground truth from COCO JSON, YOLO text or a data set's YAML file."""
 
 import logging
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from detsdk.errors import LabelError
 from detsdk.spec import ModelSpec
 from detsdk.tasks.evaluation.coco_labels import read_coco
+from detsdk.tasks.evaluation.data_yaml import Dataset, Split
 from detsdk.tasks.evaluation.ground_truth import GroundTruth, some_of
-from detsdk.tasks.evaluation.yolo_labels import read_yolo
+from detsdk.tasks.evaluation.yolo_labels import read_split, read_yolo
 
 log = logging.getLogger("detsdk")
 
 
-def read_labels(images: Path, labels: Path, spec: ModelSpec) -> GroundTruth:
-    """Over the images that are present, so that a subset can be scored against all the labels."""
-    truth = read_yolo(images, labels, spec) if labels.is_dir() else read_coco(images, labels, spec.names)
-    if all(label.crowd for objects in truth.objects.values() for label in objects):
-        raise LabelError(f"{labels} labels no object in any image of {images}. Check both paths.")
+def read_labels(
+    images: Path, labels: Path, spec: ModelSpec, wanted: Collection[int] | None = None
+) -> GroundTruth:
+    """Over the images that are present, so that a subset can be scored against all the labels.
+
+    `wanted` are the model's classes to score, if not all.
+    """
+    truth = (
+        read_yolo(images, labels, spec) if labels.is_dir() else read_coco(images, labels, spec.names, wanted)
+    )
+    return _checked(truth, images, labels, wanted)
+
+
+def read_dataset_labels(
+    dataset: Dataset, split: Split, spec: ModelSpec, wanted: Collection[int] | None = None
+) -> GroundTruth:
+    return _checked(read_split(dataset, split, spec, wanted), split.places[0], dataset.file, wanted)
+
+
+def _checked(truth: GroundTruth, images: Path, labels: Path, wanted: Collection[int] | None) -> GroundTruth:
+    if wanted is not None:
+        classes = frozenset(wanted) if truth.classes is None else truth.classes.intersection(wanted)
+        objects = {
+            path: [label for label in held if label.class_id in classes]
+            for path, held in truth.objects.items()
+        }
+        truth = replace(truth, objects=objects, classes=classes)
+    if not truth.has_objects:
+        kind = "object" if wanted is None else "object of those classes"
+        raise LabelError(f"{labels} labels no {kind} in any image of {images}. Check both paths.")
     if truth.absent:
         log.warning(
             "%s has no image for %s, so the score leaves those labels out.", images, some_of(truth.absent)

@@ -1,6 +1,7 @@
 """A score with all that is needed to reproduce it, and the run over images that both protocols share."""
 
 import json
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,11 @@ from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.files import PathLike
 from detsdk.formats.identity import model_digest
-from detsdk.outputs import write_bytes
+from detsdk.outputs import OutputFolder, write_bytes
 from detsdk.tasks.batch import detect_many
-from detsdk.tasks.charts import figure_file
+from detsdk.tasks.charts import chart_text, figure_file
+from detsdk.tasks.evaluation.breakdown import Breakdown, ClassScore
+from detsdk.tasks.evaluation.report import REPORT_SOURCE, WORST_PICTURES, refuse_to_join, save_breakdown
 
 Progress: TypeAlias = Callable[[Iterable[Any], int], Iterable[Any]]
 """Wraps an iterable of the given length, as tqdm does."""
@@ -26,9 +29,34 @@ class Score:
     protocol: dict[str, Any]
     curves: dict[str, tuple[Array, Array]]
     """Recall and precision."""
+    breakdown: Breakdown | None = None
+    """By class, size and confidence. WIDER FACE's rules give none."""
+
+    @property
+    def classes(self) -> dict[str, ClassScore]:
+        """Each class that has labels, by name."""
+        return self.breakdown.classes if self.breakdown else {}
+
+    @property
+    def best_confidence(self) -> float | None:
+        """The threshold at which the classes' mean F1 is highest. None if nothing was found at any."""
+        return self.breakdown.best_confidence if self.breakdown else None
 
     def to_dict(self) -> dict[str, Any]:
-        return {**{name: round(value, 3) for name, value in self.points.items()}, "protocol": self.protocol}
+        points = {name: round(value, 3) for name, value in self.points.items()}
+        return {**points, **(self.breakdown.to_dict() if self.breakdown else {}), "protocol": self.protocol}
+
+    def save_report(self, folder: PathLike, worst: int = WORST_PICTURES) -> list[Path]:
+        """Write the figures, their charts and the `worst` pictures, in place of an earlier report there."""
+        if self.breakdown:
+            refuse_to_join(Path(folder), {picture.path.parent for picture in self.breakdown.pictures})
+        with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
+            staged = Path(name)
+            (staged / "eval.json").write_text(json.dumps(self.to_dict(), indent=2))
+            self.save_curves(staged / "curves.png")
+            if self.breakdown:
+                save_breakdown(self.breakdown, self.protocol["model"], staged, worst)
+            return OutputFolder(Path(folder)).place(staged, REPORT_SOURCE)
 
     def save_curves(self, path: PathLike) -> None:
         """As a chart, or as numbers if the name ends in .json."""
@@ -39,12 +67,11 @@ class Score:
             }
             write_bytes(Path(path), json.dumps(numbers).encode())
             return
-        with figure_file(Path(path), (6, 4.5), "eval") as axes:
+        title = chart_text(self.protocol["model"])
+        with figure_file(Path(path), (6, 4.5), "eval", [title]) as axes:
             for name, (recall, precision) in self.curves.items():
                 axes.plot(recall, precision, label=name)
-            axes.set(
-                xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02), title=self.protocol["model"]
-            )
+            axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02), title=title)
             axes.legend(frameon=False)
 
 

@@ -1,16 +1,24 @@
-"""Pairs a folder of YOLO text files with its images."""
+"""Pairs YOLO text files with their images."""
 
+import logging
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from detsdk.errors import LabelError
+from detsdk.media.folders import is_hidden, is_image
 from detsdk.media.image import list_images
 from detsdk.spec import ModelSpec
+from detsdk.tasks.evaluation.class_matching import match_classes
+from detsdk.tasks.evaluation.data_yaml import Dataset, Split
 from detsdk.tasks.evaluation.ground_truth import GroundTruth, folded, some_of
 from detsdk.tasks.evaluation.yolo_rows import read_rows
+
+log = logging.getLogger("detsdk")
 
 # A word and four numbers, which no line of a classes.txt, an image list or a README is.
 _LABEL_ROW = re.compile(rb"\s*\S+([ \t,;]+[-+.0-9eE]+){4}")
@@ -31,7 +39,72 @@ def read_yolo(images: Path, labels: Path, spec: ModelSpec) -> GroundTruth:
             "empty label file."
         )
     objects = read_rows(list(paired.values()), spec)
+    if len(spec.names) > 1:
+        log.warning(
+            "YOLO text files hold no class names, so their ids are taken to be the model's. "
+            "To match classes by name, give the data set's YAML file (--data)."
+        )
     return GroundTruth({path: objects[paired[path]] if path in paired else [] for path in pictures}, spare)
+
+
+def read_split(
+    dataset: Dataset, split: Split, spec: ModelSpec, wanted: Collection[int] | None
+) -> GroundTruth:
+    """An image without a label file is background, as it was in training."""
+    paired: dict[Path, Path] = {}
+    spare: list[Path] = []
+    by_folder = defaultdict(list)
+    for image in split.images:
+        by_folder[image.parent].append(image)
+    for folder, images in by_folder.items():
+        files = _label_files_for(folder)
+        paired |= _pair({image: Path(image.name) for image in images}, files)
+        # A list may take only some of a folder's images, and the others' labels are not spare.
+        names = (Path(path.name) for path in folder.iterdir() if is_image(path))
+        stems = {folded(stem) for name in names for stem in (name, name.with_suffix(""))}
+        unclaimed = (file for file, name in files.items() if folded(name.with_suffix("")) not in stems)
+        spare += filter(_holds_labels, unclaimed)
+    if not paired:
+        raise LabelError(
+            f"No image of {split.places[0]} has a label file. That of {split.images[0].name} would be "
+            f"{_label_folder(split.images[0].parent) / split.images[0].stem}.txt. Put the labels there."
+        )
+    if bare := [Path(image.name) for image in split.images if image not in paired]:
+        log.warning("No label file matches %s, so all that is found there counts as false.", some_of(bare))
+
+    rows = read_rows(list(paired.values()), spec, dataset)
+    used = {label.class_id for labels in rows.values() for label in labels}
+    match = match_classes(dict(enumerate(dataset.names)), used, spec.names, wanted=wanted)
+    ids = match.model_ids
+    objects = {
+        image: [
+            replace(label, class_id=ids[label.class_id])
+            for label in (rows[paired[image]] if image in paired else [])
+            if label.class_id in ids
+        ]
+        for image in split.images
+    }
+    return GroundTruth(objects, [*split.absent, *spare], {}, frozenset(ids.values()), match.method)
+
+
+def _label_folder(images: Path) -> Path:
+    """The last `images` of the path becomes `labels`. Without one, labels lie beside their images."""
+    parts = list(images.parts)
+    for index in reversed(range(len(parts))):
+        if parts[index].lower() == "images":
+            return Path(
+                *parts[:index], "Labels" if parts[index] == "Images" else "labels", *parts[index + 1 :]
+            )
+    return images
+
+
+def _label_files_for(images: Path) -> dict[Path, Path]:
+    """Each with its bare name. Ultralytics follows a linked folder first, so its labels may be over there."""
+    for folder in (_label_folder(images), _label_folder(images.resolve()), images):
+        paths = sorted(folder.iterdir()) if folder.is_dir() else []
+        if files := [path for path in paths if path.suffix.lower() == ".txt" and not is_hidden(path)]:
+            return {path: Path(path.name) for path in files}
+    return {}
 
 
 def _text_files(folder: Path) -> dict[Path, Path]:

@@ -14,10 +14,12 @@ from statistics import fmean
 from detsdk.errors import LabelError
 from detsdk.files import read_text
 from detsdk.spec import ModelSpec
+from detsdk.tasks.evaluation.data_yaml import Dataset
 from detsdk.tasks.evaluation.ground_truth import OVERHANG, Label
 
 _MOST_ROWS = 0.8  # the share that must make sense; real labels hold some oddities
 _FEWEST_TELLING_ROWS = 5
+_FACE_VALUES = 10  # five points
 _FARTHEST_LANDMARK = 0.75  # from the box's centre, as a share of its side
 _LEAST_LANDMARK_SPREAD = 0.2  # as a share of the box's side
 
@@ -29,16 +31,25 @@ class _Row:
     values: tuple[float, ...]
 
 
-def read_rows(files: Sequence[Path], spec: ModelSpec) -> dict[Path, list[Label]]:
-    rows = {file: list(_rows_of(file, len(spec.names))) for file in files}
+def read_rows(
+    files: Sequence[Path], spec: ModelSpec, dataset: Dataset | None = None
+) -> dict[Path, list[Label]]:
+    """The class ids are the `dataset`'s if there is one, and otherwise the model's."""
+    names, owner = (
+        (dataset.names, f"those of {dataset.file.name}") if dataset else (spec.names, "the model's")
+    )
+    rows = {file: list(_rows_of(file, len(names), owner)) for file in files}
     long_rows = [row for found in rows.values() for row in found if len(row.values) > 4]
-    polygons = bool(long_rows) and _are_polygons(long_rows, spec.landmarks)
-    _refuse_a_mixture(long_rows, polygons)
+    if dataset:
+        polygons = _are_polygons_in(dataset, long_rows, spec.landmarks)
+    else:
+        polygons = bool(long_rows) and _are_polygons(long_rows, spec.landmarks)
+        _refuse_a_mixture(long_rows, polygons)
     # Upstream drops repeated rows too.
     return {file: list(dict.fromkeys(_label(row, polygons) for row in found)) for file, found in rows.items()}
 
 
-def _rows_of(file: Path, classes: int) -> Iterator[_Row]:
+def _rows_of(file: Path, classes: int, owner: str) -> Iterator[_Row]:
     for number, line in enumerate(read_text(file, LabelError).split("\n"), 1):
         if not line.strip():
             continue
@@ -50,7 +61,7 @@ def _rows_of(file: Path, classes: int) -> Iterator[_Row]:
                 f"{place} is not numbers apart by spaces: {line.strip()[:60]!r}. Mend it."
             ) from error
         if not class_id.is_integer() or not 0 <= class_id < classes:
-            raise LabelError(f"{place} has class {class_id:g}, but the model's run from 0 to {classes - 1}.")
+            raise LabelError(f"{place} has class {class_id:g}, but {owner} run from 0 to {classes - 1}.")
         if len(values) < 4 or (len(values) % 2 and (len(values) - 4) % 3):
             raise LabelError(
                 f"{place} has {len(values) + 1} values. Write: class, centre x, centre y, width, height."
@@ -72,6 +83,25 @@ def _label(row: _Row, polygons: bool) -> Label:
     if min(width, height) < 0 or not _in_image(row.values[:4]):
         raise _outside(row)
     return Label(row.class_id, (x - width / 2, y - height / 2, width, height), relative=True)
+
+
+def _are_polygons_in(dataset: Dataset, rows: Sequence[_Row], model_landmarks: int) -> bool:
+    """`kpt_shape` settles it. Without that, Ultralytics reads polygons, but YOLO5Face has landmarks all the same."""
+    if dataset.landmark_values:
+        for row in rows:
+            if len(row.values) != 4 + dataset.landmark_values:
+                raise LabelError(
+                    f"{row.place} has {len(row.values) + 1} values, but `kpt_shape:` in {dataset.file.name} "
+                    f"makes {5 + dataset.landmark_values}. Mend one of the two."
+                )
+        return False
+    extra = {len(row.values) - 4 for row in rows}
+    if len(extra) != 1:
+        return True
+    (count,) = extra
+    if count % 2 == 0 and count not in (_FACE_VALUES, 2 * model_landmarks, 3 * model_landmarks):
+        return True
+    return _are_polygons(rows, model_landmarks)
 
 
 def _are_polygons(rows: Sequence[_Row], model_landmarks: int) -> bool:

@@ -1,0 +1,103 @@
+"""Finds which of a model's classes each class of a data set is."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from detsdk.errors import LabelError
+
+log = logging.getLogger("detsdk")
+
+Key = TypeVar("Key")
+BY_NAME, BY_ORDER = "by name", "by order"
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class ClassMatch(Generic[Key]):
+    model_ids: dict[Key, int]
+    """By the data set's own id. A class that is not here is left out of the score."""
+    method: str
+
+
+def match_classes(
+    labelled: Mapping[Key, str],
+    used: Collection[Key],
+    names: Sequence[str],
+    *,
+    wanted: Collection[int] | None = None,
+    order: Sequence[Key] | None = None,
+    trust_order: bool = False,
+) -> ClassMatch[Key]:
+    """By name, or else by order where no name contradicts that. Anything else is an error.
+
+    Args:
+        labelled: The data set's names, by its own ids.
+        used: The ids that some label has. Only these need a match.
+        names: The model's.
+        wanted: The model's classes that are to be scored, if not all.
+        order: The data set's ids in the model's presumed order. By default, that of `labelled`.
+        trust_order: Go by order even if both sides have names and none agrees.
+    """
+    by_name = _by_name(labelled, names)
+    strangers = [name for key, name in labelled.items() if key in used and key not in by_name]
+    if not strangers or (wanted is not None and set(wanted) <= set(by_name.values())):
+        return ClassMatch(by_name, BY_NAME)
+
+    by_order = {key: index for index, key in enumerate(labelled if order is None else order)}
+    fits = len(by_order) == len(names) and set(used) <= by_order.keys()
+    is_unnamed = _are_placeholders(names) or _are_placeholders(list(labelled.values()))
+    # One name in its place says little of the rest, but most of them do.
+    is_supported = trust_order or is_unnamed or len(by_name) >= len(names) // 2
+    if fits and is_supported and by_name.items() <= by_order.items():
+        pairs = [
+            f"{name!r} as {names[by_order[key]]!r}"
+            for key, name in labelled.items()
+            if key in used and key not in by_name
+        ]
+        log.warning(
+            "The labels' class names do not all match the model's, so classes are matched by order: %s. "
+            "If the model's order is another, give its names with names= (--names).",
+            _some(pairs),
+        )
+        return ClassMatch(by_order, BY_ORDER)
+
+    shared = [repr(names[index]) for index in sorted(set(by_name.values()))]
+    raise LabelError(
+        f"The labels' class {_some([repr(name) for name in strangers])} matches none of the model's "
+        f"{len(names)} classes by name ({_some([repr(name) for name in names])}). Pass names= (--names) with the "
+        "labels' name for each of the model's classes, in the model's order."
+        + f" Or pass classes= (--classes) to score only some that both have: {_some(shared)}."
+        * bool(shared)
+    )
+
+
+def _by_name(labelled: Mapping[Key, str], names: Sequence[str]) -> dict[Key, int]:
+    """An exact name wins over one that is only spelled alike. A name that two classes share matches neither."""
+    found: dict[Key, int] = {}
+    for spelling in (_plain, str):
+        spelled = [spelling(name) for name in names]
+        uses = Counter(spelled)
+        index_of = {name: index for index, name in enumerate(spelled) if uses[name] == 1}
+        found |= {
+            key: index_of[spelling(name)] for key, name in labelled.items() if spelling(name) in index_of
+        }
+    return found
+
+
+def _plain(name: str) -> str:
+    """Roboflow writes "traffic light" as "traffic-light", and others as "Traffic_Light"."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def _are_placeholders(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(f"(class_?)?{index}", name) for index, name in enumerate(names))
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _NAMES_SHOWN
+    return ", ".join(items[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
