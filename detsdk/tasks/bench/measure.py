@@ -1,6 +1,7 @@
 """The child process of a benchmark: reads a request from stdin, and writes one row to the file that it names."""
 
 import json
+import re
 import sys
 import time
 from pathlib import Path
@@ -16,7 +17,9 @@ from detsdk.extras import require
 from detsdk.formats.identity import model_files
 from detsdk.media.image import load_image
 from detsdk.pipeline.select import Selection
+from detsdk.tasks.evaluation import evaluate_dataset
 from detsdk.verification.compare import compare, precision_of
+from detsdk.verification.stored_check import run_check
 
 STAGES = ("preprocess", "inference", "postprocess")
 _WARM_UP_RUNS = 3
@@ -24,14 +27,9 @@ _WARM_UP_RUNS = 3
 
 def measure(request: dict[str, Any]) -> dict[str, Any]:
     image = load_image(request["image"])
-    size = request["size"] and (
-        tuple(request["size"]) if isinstance(request["size"], list) else request["size"]
-    )
     cv2.setNumThreads(request["threads"])
     started = time.perf_counter()
-    detector = Detector.from_file(
-        request["path"], threads=request["threads"], size=size, device=request["device"]
-    )
+    detector = _load(request)
     load_seconds = time.perf_counter() - started
 
     milliseconds = stage_milliseconds(detector, image, request["runs"])
@@ -55,10 +53,49 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         "file_mb": round(sum(path.stat().st_size for path in files) / 1e6, 2),
         "detections": len(detector.detect(image)),
     }
-    with Detector.from_file(request["reference"], threads=1) as reference:
+    return row | (_against_reference(detector, request) if request["reference"] else {})
+
+
+def score(request: dict[str, Any]) -> dict[str, Any]:
+    """On the canvases that `detect` uses, so that the accuracy is that of what was timed."""
+    settings = {name: request[name] for name in ("split", "limit", "classes")}
+    with _load(request) as detector:
+        result = evaluate_dataset(detector, request["data"], square=False, **settings).to_dict()
+    return {name: result[name] for name in ("map", "map50", "best_confidence")}
+
+
+def _load(request: dict[str, Any]) -> Detector:
+    return Detector.load(
+        request["model"],
+        **{name: request[name] for name in ("size", "device", "names")},
+        threads=request.get("threads"),
+    )
+
+
+def _against_reference(detector: Detector, request: dict[str, Any]) -> dict[str, Any]:
+    with Detector.load(request["reference"], threads=1) as reference:
         if reference.spec.size and detector.spec.size not in (None, reference.spec.size):
-            return row | {"agreement": None}  # on two canvases they cannot be compared
-        return row | {"agreement": compare(reference, detector, [Path(request["image"])]).to_dict()}
+            return {"agreement": None}  # on two canvases they cannot be compared
+        agreement = compare(reference, detector, [Path(request["image"])])
+        is_another = not (agreement.passed or request["is_export"]) and _is_another_model(detector, reference)
+    return {"agreement": agreement.to_dict(), "another_model": is_another}
+
+
+def _is_another_model(detector: Detector, reference: Detector) -> bool:
+    """Of two files that disagree: whether they are two models, and not a model and a bad conversion of it."""
+    if detector.spec.check and not run_check(detector).passed:
+        return False
+    first, second = (
+        (item.family, len(item.names), item.landmarks) for item in (detector.spec, reference.spec)
+    )
+    if first != second or detector.path.suffix.lower() == reference.path.suffix.lower() == ".pt":
+        return True
+    # Nothing else tells, but converters name their files after the source: best-int8.onnx, best_ncnn_model/.
+    stem = reference.path.stem.casefold()
+    return not any(
+        re.match(rf"{re.escape(stem)}($|[-_. ])", name.casefold())
+        for name in (detector.path.stem, detector.path.parent.name)
+    )
 
 
 def stage_milliseconds(detector: Detector, image: Array, runs: int) -> Array:
@@ -95,7 +132,7 @@ def peak_memory() -> int:
 def main() -> None:
     request = json.load(sys.stdin)
     try:
-        row = measure(request)
+        row = score(request) if "data" in request else measure(request)
     except DetsdkError as error:
         row = {"error": str(error)}
     Path(request["row"]).write_text(json.dumps(row))

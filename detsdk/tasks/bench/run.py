@@ -15,17 +15,25 @@ from detsdk import catalogue
 from detsdk.arrays import Size
 from detsdk.detector import Detector, usable_cpus
 from detsdk.errors import DetsdkError, OptionError
-from detsdk.export import export_model
+from detsdk.extras import require_extras
 from detsdk.files import PathLike
+from detsdk.identify import parse_arguments, parse_size
 from detsdk.media.image import load_image, save_image
-from detsdk.options import checked_options
+from detsdk.options import Names, checked_options
 from detsdk.pipeline.generated import generated_scene
+from detsdk.pipeline.select import Classes, Selection
+from detsdk.spec import ModelSpec
+from detsdk.tasks.bench.pictures import Calibration, typical_picture
 from detsdk.tasks.bench.report import Benchmark
+from detsdk.tasks.bench.subjects import Plan, Subject
+from detsdk.tasks.evaluation.coco import check_limit, wanted_classes
+from detsdk.tasks.evaluation.data_yaml import Dataset, Split
+from detsdk.tasks.evaluation.ground_truth import spread
+from detsdk.tasks.evaluation.labels import read_dataset_labels
+from detsdk.tasks.runtimes import LocalRuntime, extras_to_run, local_runtimes
 
 log = logging.getLogger("detsdk")
 
-_RUNTIMES = {"onnxruntime": ("onnx", ".onnx"), "ncnn": ("ncnn", ".param"), "mnn": ("mnn", ".mnn")}
-"""Each backend's export target and file suffix."""
 _CHILD = "from detsdk.tasks.bench.measure import main; main()"
 _FRAME = (1280, 720)
 
@@ -34,100 +42,167 @@ _FRAME = (1280, 720)
 def benchmark(
     models: PathLike | Sequence[PathLike],
     *,
+    data: PathLike | None = None,
+    split: str = "val",
+    limit: int | None = None,
+    classes: Classes = None,
     image: PathLike | None = None,
     runs: int = 50,
     threads: int = 1,
     size: int | Size | None = None,
+    sizes: Sequence[int | Size] = (),
     device: str = "cpu",
-    precision: str | None = None,
+    to: str | Sequence[str] | None = None,
+    precision: str | Sequence[str] | None = None,
     calibration: PathLike | None = None,
+    names: Names | None = None,
 ) -> Benchmark:
-    """Time a model on each runtime, each in a process of its own.
+    """Time a model on each runtime, each in a process of its own, and with `data` score it there too.
 
     Args:
-        models: One is exported to ONNX Runtime, ncnn and MNN. Several are measured as they are, and the
-            first gives the reference detections.
-        image: The picture to time. By default, a generated 1280x720 one.
+        models: One is exported to each runtime. Several are measured as they are, but for checkpoints,
+            which are exported if there is `data`.
+        data: A data set's YAML file, as `evaluate_dataset` takes it, as are `split`, `limit` and `classes`.
+        image: The picture to time. By default a typical one of `data`, or else a generated 1280x720 one.
         runs: Timed calls of each.
         threads: For each runtime.
-        size: As `Detector.from_file` takes it, as is `device`.
-        precision: To export one model at, with `calibration` if that needs typical images.
+        size: As `Detector.from_file` takes it, as are `device` and `names`.
+        sizes: Several sizes, to try each.
+        to: The targets to export to, such as "ncnn". By default all that run here.
+        precision: One or several to export at. By default all that each runtime has with `data`, or else fp32.
+        calibration: Typical images, for int8. By default, some of `data` that are not scored.
     """
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not given or runs < 1:
         raise OptionError("A benchmark needs a model, and runs of 1 or more.")
-    if len(given) > 1 and (precision or calibration):
+    if data is None and (limit or classes is not None or split != "val"):
+        raise OptionError("split, limit and classes choose what is scored. Give data= (--data) too.")
+    check_limit(limit)
+    exported = [len(given) == 1 or bool(data and Path(model).suffix.lower() == ".pt") for model in given]
+    if not any(exported) and (precision or calibration or to):
         raise OptionError(
             "Several files are measured as they are. Give one model to export it at a precision."
         )
-    with Detector.load(given[0], threads=threads, size=size) as first:
-        reference, is_export = first.path, first.spec.check is not None
+    if calibration is not None and not (data or precision):
+        raise OptionError(
+            "Calibration images have no use at fp32. Pass precision='int8' (--precision) or data=."
+        )
+    if data:
+        require_extras("Scoring a benchmark", ["eval", *extras_to_run(catalogue.model_path(given[0]))])
+    all_sizes = list(dict.fromkeys(map(parse_size, [*([] if size is None else [size]), *sizes]))) or [None]
+    runtimes, class_names = _runtimes(to), parse_arguments(None, None, None, names).names
+    classes = Selection(classes=classes).classes
+    dataset = None if data is None else Dataset.read(data)
+    part = dataset.split(split) if dataset else None
+    scored = spread(part.images, limit) if part else []
+    image = typical_picture(scored) if image is None and scored else image
     picture = generated_scene(_FRAME, 0) if image is None else load_image(image)
 
     with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
         scratch = Path(name)
         save_image(scratch / "image.bmp", picture)
-        request = {
-            "image": str(scratch / "image.bmp"),
-            "reference": str(reference),
-            "row": str(scratch / "row.json"),
-        }
-        request |= {"runs": runs, "threads": threads, "size": size, "device": device}  # type: ignore[dict-item]
-        if len(given) > 1:
-            subjects: Iterator[dict[str, Any]] = map(_as_it_is, given)
-        else:
-            own = reference if is_export and not precision else None
-            subjects = _on_each_runtime(
-                reference, own, scratch, size=size, precision=precision, calibration=calibration
+        precisions = _listed(precision) or (None if data else ["fp32"])
+        spelled_names = names if isinstance(names, str | os.PathLike) else class_names
+        plan = Plan(
+            runtimes, precisions, all_sizes, Calibration(calibration, dataset, scored), spelled_names, scratch
+        )
+        # Every model is looked at first, so that a fault shows before the long work.
+        specs = list(_specs(given, all_sizes[0], class_names, dataset, part, classes))
+        subjects: list[Subject] = []
+        for model, spec, is_exported in zip(given, specs, exported, strict=True):
+            if isinstance(spec, DetsdkError):
+                subjects += [Subject(plan.as_it_is(model)[0].row | {"error": str(spec)})]
+            elif is_exported:
+                subjects += plan.exports(model, spec, with_original=bool(data), keep_precision=not precision)
+            else:
+                subjects += plan.as_it_is(model, spec)
+
+        request = {"row": str(scratch / "row.json"), "device": device, "names": class_names}
+        timing = request | {"image": str(scratch / "image.bmp"), "runs": runs, "threads": threads}
+        first = str(catalogue.model_path(given[0]))
+        # All are timed before any is scored, so that the machine is in much the same state for each.
+        for subject in _sound(subjects, "Timing"):
+            if data and subject.source:  # the export was verified, and the score will tell the rest
+                _measure(subject, timing | {"reference": None}, {"agreement": subject.verification})
+            else:
+                _measure(
+                    subject,
+                    timing | {"reference": subject.source or first, "is_export": bool(subject.source)},
+                )
+        for subject in _sound(subjects if dataset else [], "Scoring"):
+            _measure(
+                subject,
+                request | {"data": os.fspath(data or ""), "split": split, "limit": limit, "classes": classes},
             )
-        rows = [row if "error" in row else _measured(row, request) for row in subjects]
 
     conditions = {
-        "model": reference.name,
+        "model": ", ".join(dict.fromkeys([Path(first).name, *(Path(model).name for model in given[1:])])),
         "image": "generated" if image is None else Path(image).name,
         "image_size": picture.shape[1::-1],
         "runs": runs,
         "machine": f"{platform.system()} {platform.machine()}, {usable_cpus()} CPUs",
         "python": platform.python_version(),
     }
-    return Benchmark.ranked(conditions, rows)
+    if dataset:
+        conditions |= {
+            "data": dataset.file.name,
+            "split": split,
+            "images": len(scored),
+            "calibration": plan.calibration.facts,
+        }
+    return Benchmark.ranked(conditions, [subject.row for subject in subjects])
 
 
-def _as_it_is(model: Any) -> dict[str, Any]:
-    suffixes = {suffix: backend for backend, (_, suffix) in _RUNTIMES.items()}
-    row = {"backend": suffixes.get(Path(model).suffix.lower(), "unknown"), "file": Path(model).name}
-    try:
-        path = catalogue.model_path(model)
-    except DetsdkError as error:
-        return row | {"error": str(error)}
-    return row | {"path": str(path.absolute())}
+def _listed(words: str | Sequence[str] | None) -> list[str]:
+    return [words] if isinstance(words, str) else list(dict.fromkeys(words or ()))
 
 
-def _on_each_runtime(
-    source: Path, own: Path | None, scratch: Path, **options: Any
-) -> Iterator[dict[str, Any]]:
-    """`own` is a file that detsdk has already exported, and so stands for its own runtime."""
-    for backend, (target, suffix) in _RUNTIMES.items():
-        native = source.suffix.lower() == suffix
-        if native and own:
-            yield _as_it_is(own)
-            continue
-        log.info("Exporting to %s", target)
+def _runtimes(targets: str | Sequence[str] | None) -> list[LocalRuntime]:
+    offered = {runtime.target: runtime for runtime in local_runtimes()}
+    if unknown := [name for name in _listed(targets) if name not in offered]:
+        raise OptionError(
+            f"{unknown[0]!r} is not a target that can be timed here. Choose among: {', '.join(offered)}."
+        )
+    return [offered[name] for name in _listed(targets) or offered]
+
+
+def _specs(
+    models: Sequence[PathLike],
+    size: int | Size | None,
+    names: Names | None,
+    dataset: Dataset | None,
+    split: Split | None,
+    classes: Classes,
+) -> Iterator[ModelSpec | DetsdkError]:
+    """A fault of the first model, or of the labels, ends the benchmark. Another model's only fills its row."""
+    checked = set()
+    for index, model in enumerate(models):
         try:
-            yield _as_it_is(export_model(source, target, scratch / target, **options).path)
+            with Detector.load(model, threads=1, size=size, names=names) as detector:
+                if dataset and split and detector.spec.names not in checked:
+                    read_dataset_labels(dataset, split, detector.spec, wanted_classes(detector, classes))
+                    checked.add(detector.spec.names)
         except DetsdkError as error:
-            usable = native and not options["precision"]
-            yield _as_it_is(source) if usable else {"backend": backend, "file": None, "error": str(error)}
-    if source.suffix.lower() not in (".pt", *(suffix for _, suffix in _RUNTIMES.values())):
-        yield _as_it_is(source)
+            if index == 0:
+                raise
+            yield error
+        else:
+            yield detector.spec
 
 
-def _measured(subject: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
+def _sound(subjects: Sequence[Subject], activity: str) -> Iterator[Subject]:
+    sound = [subject for subject in subjects if "error" not in subject.row]
+    for number, subject in enumerate(sound, 1):
+        log.info("%s %d of %d: %s", activity, number, len(sound), subject.row["file"])
+        yield subject
+
+
+def _measure(subject: Subject, request: dict[str, Any], known: dict[str, Any] | None = None) -> None:
     """In its own process, so that runtimes' thread pools and memory cannot disturb one another."""
-    log.info("Measuring %s", subject["file"])
-    text = json.dumps(request | {"path": subject.pop("path")})
+    text = json.dumps(request | {"model": subject.model, "size": subject.size}, default=int)
     done = subprocess.run([sys.executable, "-c", _CHILD], input=text, capture_output=True, errors="replace")
     if done.returncode:
         last = done.stderr.strip().rpartition("\n")[2]
-        return subject | {"error": f"The process ended with status {done.returncode}. {last}".strip()}
-    return subject | json.loads(Path(request["row"]).read_text())
+        subject.row["error"] = f"The process ended with status {done.returncode}. {last}".strip()
+    else:
+        subject.row |= json.loads(Path(request["row"]).read_text()) | (known or {})
