@@ -8,16 +8,18 @@ from typing import Any, cast
 
 import click
 
-from detsdk import Detections, Detector
+from detsdk import Detector
 from detsdk.arrays import Size
 from detsdk.cli import options
-from detsdk.cli.terminal import progress, say, say_json, table
-from detsdk.errors import DetsdkError, OptionError, OutputError
+from detsdk.cli.listing import MOST_TABLES, Listing
+from detsdk.cli.terminal import progress, say, say_json
+from detsdk.errors import DetsdkError, OutputError
 from detsdk.media.video_source import is_stream
 from detsdk.options import TiledOptions
 from detsdk.pipeline.select import Selection
 from detsdk.tasks.anonymising import anonymising_options
 from detsdk.tasks.copies import Copies, Crops
+from detsdk.tasks.faces import crop_sides
 from detsdk.tasks.fingerprint import fingerprint
 from detsdk.tasks.hold import USUAL_HOLD, check_hold
 from detsdk.tasks.job import Event, Job
@@ -46,11 +48,24 @@ from detsdk.tasks.tiling import detect_function
 @click.option(
     "--hold", type=float, metavar="SECONDS", help=f"Blur around each sighting. Default: {USUAL_HOLD}."
 )
-@click.option("--crops", type=options.PATH, metavar="DIR", help="Save aligned faces here.")
-@click.option("--crop-size", callback=options.parse_size, default="112", show_default=True, metavar="N|WxH")
+@click.option(
+    "--crops",
+    type=options.PATH,
+    metavar="DIR",
+    help="Save each object here, aligned if it has five landmarks.",
+)
+@click.option(
+    "--crop-size",
+    callback=options.parse_size,
+    metavar="N|WxH",
+    help="Default: the box's own, or 112 if aligned.",
+)
 @click.option("--output", type=options.PATH, help="Write the results here instead of printing them.")
 @click.option("--format", "output_format", type=click.Choice(FORMATS), help="For --output. Default: jsonl.")
 @click.option("--resume", is_flag=True, help="Go on with an interrupted --output.")
+@click.option(
+    "--verbose", "-v", is_flag=True, help=f"List every box, even of a video or over {MOST_TABLES} pictures."
+)
 @options.workers
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @options.loading
@@ -62,10 +77,11 @@ def detect(
     blur: bool,
     hold: float | None,
     crops: Path | None,
-    crop_size: int | Size,
+    crop_size: int | Size | None,
     output: Path | None,
     output_format: str | None,
     resume: bool,
+    verbose: bool,
     as_json: bool,
     **rest: Any,
 ) -> None:
@@ -76,13 +92,13 @@ def detect(
         raise click.UsageError("--hold needs --blur.")
     if (resume or output_format) and not output:
         raise click.UsageError("--format and --resume need --output.")
+    if crop_size is not None:
+        crop_sides(crop_size)
     if blur:
         check_hold(hold := USUAL_HOLD if hold is None else hold)
     sources = Sources([_parsed(each) for each in arguments], [folder for folder in (save, crops) if folder])
     with ExitStack() as opened:
         detector = opened.enter_context(Detector.load(model, **options.take(rest, options.LOADING)))
-        if crops and detector.spec.landmarks != 5:
-            raise OptionError("--crops needs five landmarks. Use a face model, such as face-starter.")
         if detector.runtime.emulates:
             say(f"Running {detector.runtime}.", err=True)
         given = _detection_options(rest, detector)
@@ -99,19 +115,27 @@ def detect(
             job.copies = Copies(
                 save, sources, job.summary, mark, hold=hold, sure=detector.spec.confidence, resumed=resumed
             )
+        least_score = Selection.of(detector.spec, given.get("confidence")).confidence
         if crops:
             job.crops = Crops(
-                crops,
-                sources,
-                crop_size,
-                Selection.of(detector.spec, given.get("confidence")).confidence,
-                resumed=resumed,
+                crops, sources, crop_size, least_score, detector.spec.landmarks, resumed=resumed
             )
-        with closing(job.run()) as events:
-            for event in events:
-                _emit(event, job, as_json)
+        listing = Listing(sources, least_score, tables=not (as_json or output), verbose=verbose)
+        try:
+            with closing(job.run()) as events:
+                for event in events:
+                    _emit(event, job, listing, as_json)
+        except KeyboardInterrupt:  # the usual way to end a camera's job
+            listing.finish()
+            raise
+    listing.finish()
     summary = job.summary
-    if blur or summary.skipped or summary.pictures + summary.videos + len(summary.errors) > 1:
+    if (
+        blur
+        or listing.is_long
+        or summary.skipped
+        or summary.pictures + summary.videos + len(summary.errors) > 1
+    ):
         say(str(summary), err=True)
     if summary.errors:
         raise click.exceptions.Exit(1)
@@ -128,8 +152,7 @@ def _detection_options(rest: dict[str, Any], detector: Detector) -> TiledOptions
     """Take those that were set out of `rest`."""
     given = options.take(rest, tuple(TiledOptions.__annotations__))
     if "classes" in given:
-        words = [word.strip() for word in given["classes"].split(",")]
-        given["classes"] = [int(w) if w.isdecimal() and w not in detector.spec.names else w for w in words]
+        given["classes"] = options.classes_of(given["classes"], detector.spec.names)
     if given.get("tile") == 0:
         given["tile"] = None
     return cast(TiledOptions, given)
@@ -151,7 +174,7 @@ def _result_file(job: Job, open_file: Callable[..., ResultFile], given: TiledOpt
     return results
 
 
-def _emit(event: Event, job: Job, as_json: bool) -> None:
+def _emit(event: Event, job: Job, listing: Listing, as_json: bool) -> None:
     if isinstance(event, DetsdkError):
         if job.results:
             job.results.write({"error": str(event)})
@@ -164,19 +187,4 @@ def _emit(event: Event, job: Job, as_json: bool) -> None:
         job.results.write(record)
     if as_json:
         say_json(record)
-    elif not job.results:
-        say(f"{record['source']}{_place(record)}: {len(found)} found{_rows(found)}")
-
-
-def _place(record: dict[str, Any]) -> str:
-    if "pages" in record:
-        return f" page {record['frame'] + 1} of {record['pages']}"
-    return f" frame {record['frame']} ({record['time']:.2f} s)" if "frame" in record else ""
-
-
-def _rows(found: Detections) -> str:
-    rows = [
-        (name, f"{score:.3f}", *(f"{side:.0f}" for side in box))
-        for name, score, box in zip(found.class_name, found.confidence, found.xyxy, strict=True)
-    ]
-    return "\n" + table([("CLASS", "SCORE", "LEFT", "TOP", "RIGHT", "BOTTOM"), *rows], "  ") if rows else ""
+    listing.add(record, found)

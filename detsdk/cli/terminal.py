@@ -1,12 +1,16 @@
 """Tables, JSON and progress bars."""
 
 import json
+import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from time import monotonic
 from typing import Any
 
 import click
 from tqdm import tqdm
+
+_LOG_SECONDS = 10
 
 
 def printable(text: str) -> str:
@@ -36,8 +40,19 @@ def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
 
 
 def progress(items: Iterable[Any], total: int | None, unit: str = "image") -> Iterable[Any]:
-    """Shown on a terminal only, and only once a job has taken a moment."""
-    return tqdm(items, total=total, unit=unit, disable=None, leave=False, delay=0.5)
+    """A bar on a terminal, once a job has taken a moment. A log gets a whole line now and then."""
+    if sys.stderr and sys.stderr.isatty():
+        return tqdm(items, total=total, unit=unit, leave=False, delay=0.5)
+    return _logged(items, total, unit)
+
+
+def _logged(items: Iterable[Any], total: int | None, unit: str) -> Iterator[Any]:
+    started = said = monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := monotonic()) - said >= _LOG_SECONDS:
+            said = now
+            say(tqdm.format_meter(done, total, now - started, ncols=0, unit=unit).strip(), err=True)
 
 
 def _width(text: str) -> int:

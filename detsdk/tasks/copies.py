@@ -1,4 +1,4 @@
-"""The annotated or blurred copies that a job saves, and its face crops."""
+"""The annotated or blurred copies that a job saves, and its crops."""
 
 import itertools
 import os
@@ -17,7 +17,8 @@ from detsdk.media.video_source import DamagedVideoError, VideoSource
 from detsdk.media.video_writer import VideoWriter, interrupted_path, unused_path
 from detsdk.outputs import OutputFolder
 from detsdk.tasks.batch import Result
-from detsdk.tasks.faces import align_faces, blur_boxes
+from detsdk.tasks.crops import cut_out, is_aligned
+from detsdk.tasks.faces import ARCFACE_SIDE, blur_boxes
 from detsdk.tasks.hold import covered_boxes
 from detsdk.tasks.journal import digest_of
 from detsdk.tasks.sources import Sources, is_moving
@@ -188,27 +189,41 @@ class _LedgeredVideo(VideoWriter):
 
 
 class Crops:
-    """Aligned faces of `size`, from the detections that score `least_score` or more."""
+    """The detections that score `least_score` or more, each in a file. `landmarks` is the model's number."""
 
     def __init__(
-        self, folder: Path, sources: Sources, size: int | Size, least_score: float, *, resumed: bool
+        self,
+        folder: Path,
+        sources: Sources,
+        size: int | Size | None,
+        least_score: float,
+        landmarks: int,
+        *,
+        resumed: bool,
     ) -> None:
         self._mirror, self._size, self._least_score = _Mirror(folder, sources, resumed), size, least_score
+        self._kind, usual = ("face", ARCFACE_SIDE) if is_aligned(landmarks) else ("crop", "box")
+        self._recipe = str(size or usual)
 
     def are_current(self, source: Path, frame: int | None = None) -> bool:
-        return self._mirror.folder.is_current(self._path(source, frame, 0), source, str(self._size))
+        return self._mirror.folder.is_current(self._path(source, frame, 0), source, self._recipe)
 
     def save(self, source: Path, frame: int | None, image: Array, found: Detections) -> None:
-        crops = align_faces(image, found[found.confidence >= self._least_score], self._size)
+        folder = self._mirror.folder
+        crops = cut_out(image, found[found.confidence >= self._least_score], self._size)
+        # An earlier run may have found more, and its crops would pass for this one's.
+        later = (self._path(source, frame, index) for index in itertools.count(len(crops)))
+        for path in itertools.takewhile(os.path.lexists, later):
+            with suppress(OutputError):  # it is somebody else's
+                folder.check(path, source)
+                path.unlink()
         # The first is written last, so that it stands for all of them when a job is resumed.
         for index, crop in reversed(list(enumerate(crops))):
-            with self._mirror.folder.writing(
-                self._path(source, frame, index), source, str(self._size)
-            ) as scratch:
+            with folder.writing(self._path(source, frame, index), source, self._recipe) as scratch:
                 save_image(scratch, crop)
 
     def _path(self, source: Path, frame: int | None, index: int) -> Path:
-        return self._mirror.path(source, f"{'' if frame is None else f'.{frame:06}'}.face{index}.png")
+        return self._mirror.path(source, f"{'' if frame is None else f'.{frame:06}'}.{self._kind}{index}.png")
 
 
 def stand_in(video: VideoSource, sources: Sources) -> Path:

@@ -31,15 +31,20 @@ def align_faces(image: ImageLike, found: Detections, size: int | Size = ARCFACE_
     """
     if found.landmarks is None or found.landmarks.shape[1] != len(ARCFACE_TEMPLATE):
         raise OptionError("Aligning needs five landmarks. Use a face model, such as face-starter.")
-    width, height = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
-    if not all(isinstance(side, Integral) and 1 <= side <= _LARGEST_CROP for side in (width, height)):
-        raise OptionError(f"A crop's sides must be from 1 to {_LARGEST_CROP} pixels, not {size!r}.")
+    width, height = crop_sides(size)
     pixels = np.ascontiguousarray(load_image(image))
     template = ARCFACE_TEMPLATE * (height / ARCFACE_SIDE) + ((width - height) / 2, 0)
     crops = np.zeros((len(found), height, width, 3), np.uint8)
     for crop, points in zip(crops, found.landmarks, strict=True):
         cv2.warpAffine(pixels, _similarity(points, template), (width, height), crop, cv2.INTER_LINEAR)
     return crops
+
+
+def crop_sides(size: int | Size) -> Size:
+    width, height = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
+    if not all(isinstance(side, Integral) and 1 <= side <= _LARGEST_CROP for side in (width, height)):
+        raise OptionError(f"A crop's sides must be from 1 to {_LARGEST_CROP} pixels, not {size!r}.")
+    return width, height
 
 
 def blur_faces(image: ImageLike, found: Detections) -> Array:

@@ -116,7 +116,7 @@ class Job:
                         if self.redetect:
                             result = replace(result, detections=self.redetect(page.image))
                             listed.append(result)
-                        if self.crops and result.detections:
+                        if self.crops and result.detections is not None:
                             self.crops.save(source, result.page or None, page.image, result.detections)
             if self.copies and error is None:
                 self.copies.save_picture(source, pages)

@@ -1,0 +1,81 @@
+"""What `detect` prints for people: a table for each of a few pictures, and totals for a long job."""
+
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from detsdk import Detections
+from detsdk.cli.terminal import say, table
+from detsdk.tasks.sources import Sources, is_moving, is_wanted
+from detsdk.tasks.summary import counted
+
+MOST_TABLES = 10
+
+
+class Listing:
+    """Boxes under `least_score`, which --blur looks at, are not in the totals."""
+
+    def __init__(self, sources: Sources, least_score: float, *, tables: bool, verbose: bool) -> None:
+        self._least_score, self._tables, self._verbose = least_score, tables, verbose
+        self.is_long = _is_long(sources)
+        self._images = self._with_objects = 0
+        self._boxes: Counter[str] = Counter()
+        self._images_with: Counter[str] = Counter()
+        self._most: Counter[str] = Counter()
+
+    def add(self, record: dict[str, Any], found: Detections) -> None:
+        self.is_long |= record.get("pages", 1) > MOST_TABLES
+        counts = Counter(found.class_name[found.confidence >= self._least_score].tolist())
+        self._images += 1
+        self._with_objects += bool(counts)
+        self._boxes.update(counts)
+        self._images_with.update(counts.keys())
+        self._most |= counts
+        if self._tables and (self._verbose or not self.is_long):
+            say(f"{record['source']}{_place(record)}: {len(found)} found{_rows(found)}")
+
+    def finish(self) -> None:
+        """The totals are the result, unless that went to a file or is JSON."""
+        if not self.is_long or not self._images:
+            return
+        boxes = counted(self._boxes.total(), "object")
+        lines = [f"Found {boxes} in {self._with_objects} of {self._images} pictures or frames."]
+        rows = [
+            (name, count, self._images_with[name], self._most[name])
+            for name, count in self._boxes.most_common()
+        ]
+        lines += (
+            [table([("CLASS", "BOXES", "PICTURES OR FRAMES", "MOST AT ONCE"), *rows], "  ")] if rows else []
+        )
+        say("\n".join(lines), err=not self._tables)
+        if self._tables and not self._verbose:
+            say("For every box, add --verbose, --json or --output FILE.", err=True)
+
+
+def _is_long(sources: Sources) -> bool:
+    files = (
+        path
+        for argument in sources.arguments
+        for path in (
+            filter(is_wanted, sources.files(argument))
+            if isinstance(argument, Path) and argument.is_dir()
+            else [argument]
+        )
+    )
+    first = list(islice(files, MOST_TABLES + 1))
+    return len(first) > MOST_TABLES or any(map(is_moving, first))
+
+
+def _place(record: dict[str, Any]) -> str:
+    if "pages" in record:
+        return f" page {record['frame'] + 1} of {record['pages']}"
+    return f" frame {record['frame']} ({record['time']:.2f} s)" if "frame" in record else ""
+
+
+def _rows(found: Detections) -> str:
+    rows = [
+        (name, f"{score:.3f}", *(f"{side:.0f}" for side in box))
+        for name, score, box in zip(found.class_name, found.confidence, found.xyxy, strict=True)
+    ]
+    return "\n" + table([("CLASS", "SCORE", "LEFT", "TOP", "RIGHT", "BOTTOM"), *rows], "  ") if rows else ""
