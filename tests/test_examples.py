@@ -8,6 +8,7 @@ import pytest
 from detsdk import save_image
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+TESTED_APART = {"count_people.py", "web_service.py"}
 RUNS = {
     "first_run.py": (
         [],
@@ -28,7 +29,7 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - TESTED_APART))
 def test_an_example_finds_the_astronaut(tmp_path, astronaut, clip, starter, name):
     arguments, says, writes = RUNS[name]
     save_image(tmp_path / "photo.jpg", astronaut)
