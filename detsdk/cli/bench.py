@@ -146,7 +146,8 @@ def _advice(result: Benchmark) -> list[str]:
         return [*lines, "None is worth choosing, since none that really ran found the labelled objects."]
     lines += ["", "* Worth choosing, since nothing faster is as accurate:"]
     for row in result.choices:
-        lines.append(f"  #{row['rank']}: mAP {row['map']:.1f} in {row['total_ms']['median']:.1f} ms")
+        loading = ", when it is run with --precision fp16" * (row["arithmetic"] == "fp16")
+        lines.append(f"  #{row['rank']}: mAP {row['map']:.1f} in {row['total_ms']['median']:.1f} ms{loading}")
         lines.append(f"    {row['export_command'] or row['model'] + ', as it is'}")
     return lines
 

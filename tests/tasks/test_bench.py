@@ -1,4 +1,5 @@
 import json
+import platform
 import shlex
 from pathlib import Path
 
@@ -55,6 +56,12 @@ def test_another_model_is_ranked_but_a_bad_conversion_is_not(exported, starter, 
     rows = {row["file"]: row for row in json.loads((tmp_path / "bench.json").read_text())["rows"]}
     assert [bool(rows[path.name]["rank"]) for path in files] == [True, True, False]
     assert done.stdout.count("another model") == done.stdout.count("DISAGREES") == 1
+
+
+def test_on_arm_an_fp16_export_is_asked_to_compute_in_fp16_where_its_runtime_can(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    rows = benchmark("face-starter", to=["onnx", "mnn"], precision="fp16", size=(64, 64), runs=1).rows
+    assert {row["backend"]: row["arithmetic"] for row in rows} == {"onnxruntime": "fp32", "mnn": "fp16"}
 
 
 def test_only_a_row_that_beats_every_faster_one_is_worth_choosing():

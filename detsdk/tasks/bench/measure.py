@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.detector import Detector
-from detsdk.errors import DetsdkError
+from detsdk.errors import DetsdkError, OptionError
 from detsdk.extras import require
 from detsdk.formats.identity import model_files
 from detsdk.media.image import load_image
@@ -45,6 +46,7 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         "device": runtime.device,
         "threads": runtime.threads,
         "precision": precision_of(detector),
+        "arithmetic": runtime.precision,
         "canvas": detector.preprocess(image)[1].canvas,
         "load_ms": round(load_seconds * 1000, 1),
         **{f"{stage}_ms": _spread(times) for stage, times in timings.items()},
@@ -65,11 +67,11 @@ def score(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _load(request: dict[str, Any]) -> Detector:
-    return Detector.load(
-        request["model"],
-        **{name: request[name] for name in ("size", "device", "names")},
-        threads=request.get("threads"),
-    )
+    settings: dict[str, Any] = {name: request.get(name) for name in ("size", "device", "names", "threads")}
+    if request["half"]:
+        with suppress(OptionError):  # this runtime only stores fp16
+            return Detector.load(request["model"], precision="fp16", **settings)
+    return Detector.load(request["model"], **settings)
 
 
 def _against_reference(detector: Detector, request: dict[str, Any]) -> dict[str, Any]:

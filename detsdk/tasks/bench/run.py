@@ -199,7 +199,11 @@ def _sound(subjects: Sequence[Subject], activity: str) -> Iterator[Subject]:
 
 def _measure(subject: Subject, request: dict[str, Any], known: dict[str, Any] | None = None) -> None:
     """In its own process, so that runtimes' thread pools and memory cannot disturb one another."""
-    text = json.dumps(request | {"model": subject.model, "size": subject.size}, default=int)
+    # On ARM, fp16 is faster only if the runtime is asked to compute in it.
+    is_half = subject.row.get("precision") == "fp16" and platform.machine().lower().startswith(
+        ("arm", "aarch")
+    )
+    text = json.dumps(request | {"model": subject.model, "size": subject.size, "half": is_half}, default=int)
     done = subprocess.run([sys.executable, "-c", _CHILD], input=text, capture_output=True, errors="replace")
     if done.returncode:
         last = done.stderr.strip().rpartition("\n")[2]

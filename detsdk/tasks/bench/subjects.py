@@ -2,8 +2,6 @@
 
 import logging
 import os
-import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ from detsdk.arrays import Size
 from detsdk.errors import DetsdkError
 from detsdk.export import export_model
 from detsdk.export.targets import target_named
-from detsdk.files import PathLike
+from detsdk.files import PathLike, command_line
 from detsdk.formats.table import FORMATS, format_of
 from detsdk.options import Names
 from detsdk.spec import ModelSpec
@@ -120,6 +118,7 @@ class Plan:
                     continue
                 made = {
                     "file": export.path.name,
+                    "precision": precision,
                     "export_command": export_command(model, runtime.target, **options),
                 }
                 yield Subject(
@@ -152,7 +151,7 @@ def export_command(
     elif names:
         words += [f"--names={','.join(map(str, names))},"]
     words += ["--out", _argument(folder)]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return command_line(words)
 
 
 def _row(model: PathLike, backend: str, file: str | None) -> dict[str, Any]:
