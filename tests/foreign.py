@@ -89,3 +89,32 @@ class Editor:
             points = self.op("Add", self.op("Mul", points, np.tile(sizes, 5)), np.tile(grid * stride, 5))
             levels.append(self.op("Concat", xy, wh, objectness, points, score, axis=4))
         return self.stacked(levels)
+
+
+def fed_otherwise(source, path, *steps, stem=None):
+    """A copy whose input first goes through `steps` of (operator, constant), and whose first weights `stem` changes."""
+    editor = Editor(source)
+    held = {tensor.name: tensor for tensor in editor.graph.initializer}
+    image = pixels = next(item.name for item in editor.graph.input if item.name not in held)
+    network = list(editor.graph.node)
+    if stem:
+        weights = held[next(node for node in network if node.op_type == "Conv").input[1]]
+        weights.CopyFrom(
+            numpy_helper.from_array(np.float32(stem(numpy_helper.to_array(weights))), weights.name)
+        )
+    for kind, terms in steps:
+        if kind == "Gather":
+            pixels = editor.op(kind, pixels, terms, axis=1)
+        else:
+            pixels = editor.op(kind, pixels, np.float32(terms).reshape(-1, 1, 1))
+    front = list(editor.graph.node)[len(network) :]
+    for index, node in enumerate(front):
+        node.name, node.output[0] = f"front{index}", f"front{index}"
+        node.input[0] = f"front{index - 1}" if index else image
+    for node in network:
+        node.input[:] = [front[-1].output[0] if name == image and front else name for name in node.input]
+    ordered = [onnx.NodeProto.FromString(node.SerializeToString()) for node in front + network]
+    del editor.graph.node[:]
+    editor.graph.node.extend(ordered)
+    onnx.save(editor.model, path)
+    return path

@@ -144,7 +144,7 @@ def _margin(first: Iterable[float], second: Iterable[float]) -> float:
     gaps, margin = [], 0.0
     for one, other in zip(first, second, strict=True):
         # Relative, so that a crowd weighs no more than a portrait.
-        gaps.append((one - other) / (one + other + _LEAST_CONFIDENCE))
+        gaps.append((one - other) / (abs(one) + abs(other) + _LEAST_CONFIDENCE))
         if len(gaps) >= _FEWEST_PHOTOGRAPHS:
             margin = float(np.mean(gaps) / (np.std(gaps, ddof=1) + 1e-3) * np.sqrt(len(gaps)))
             if abs(margin) > _PLAIN:
@@ -153,7 +153,10 @@ def _margin(first: Iterable[float], second: Iterable[float]) -> float:
 
 
 def _merit(probe: Probe, head: Head, picture: Array) -> float:
-    """How surely it finds the same things in a picture and in its mirror image. Overdriven, it is sure but fickle."""
+    """What it finds in both a picture and its mirror image, less what it finds in only one.
+
+    Scores alone would not do: a model that is fed too strongly is sure, but fickle.
+    """
     try:
         (boxes, scores, classes), (mirrored, other_scores, other_classes) = (
             _best_boxes(probe, head, np.ascontiguousarray(view)) for view in (picture, picture[:, ::-1])
@@ -162,9 +165,12 @@ def _merit(probe: Probe, head: Head, picture: Array) -> float:
         return 0.0
     mirrored[:, [2, 0]] = probe.canvas[0] - mirrored[:, [0, 2]]
     overlap = box_iou(boxes, mirrored) * (classes[:, None] == other_classes)
-    return float(
-        ((overlap > _SAME_BOX) * overlap * np.outer(scores, other_scores)).max(axis=1, initial=0).sum()
-    )
+    shared = ((overlap > _SAME_BOX) * overlap * np.outer(scores, other_scores)).max(axis=1, initial=0)
+    lone = [
+        scores[overlap.max(axis=1, initial=0) <= _SAME_BOX],
+        other_scores[overlap.max(axis=0, initial=0) <= _SAME_BOX],
+    ]
+    return float(shared.sum() - np.square(np.concatenate(lone)).sum())
 
 
 def _best_boxes(probe: Probe, head: Head, picture: Array) -> tuple[Array, Array, Array]:
