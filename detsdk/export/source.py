@@ -25,6 +25,7 @@ from detsdk.graph.edit import apply_rules, copy_of, set_size, tidy
 from detsdk.graph.rewrites.attention import TAKES_ANY_SIZE, free_attention
 from detsdk.graph.rewrites.floats import widen_to_float32
 from detsdk.graph.rewrites.focus import fold_focus_slices
+from detsdk.graph.rewrites.means import divisions_to_products
 from detsdk.graph.rewrites.pixels import take_plain_pixels
 from detsdk.graph.rewrites.plain_forms import (
     convolve_slices_apart,
@@ -41,7 +42,7 @@ _FOLD_LIMIT = 1 << 26
 _QUANTISED = ("QuantizeLinear", "DequantizeLinear", "ConvInteger", "QLinearConv")
 _TO_PLAIN_FORMS = (
     free_attention, fold_focus_slices, resize_by_scales, splits_to_slices, convolve_slices_apart,
-    hard_swish_as_product, shuffles_to_gathers, alternations_to_shuffles,
+    divisions_to_products, hard_swish_as_product, shuffles_to_gathers, alternations_to_shuffles,
 )  # fmt: skip
 
 

@@ -97,6 +97,10 @@ def _unary(node: ir.Node) -> Operation:
             return steps.Activation("relu")
         case "Sigmoid":
             return steps.Activation("sigmoid")
+        case "Exp":
+            return steps.Activation("exp")
+        case "Tanh":
+            return steps.Activation("tanh")
         case "LeakyRelu":
             return steps.LeakyRelu(attribute(node, "alpha", 0.01))
         case "HardSigmoid":

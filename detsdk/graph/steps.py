@@ -90,7 +90,7 @@ class Arithmetic:
 
 @dataclass(frozen=True)
 class Activation:
-    kind: Literal["relu", "sigmoid", "silu"]
+    kind: Literal["relu", "sigmoid", "silu", "exp", "tanh"]
 
 
 @dataclass(frozen=True)

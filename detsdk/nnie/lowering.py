@@ -105,7 +105,7 @@ class _Lowering:
             case steps.Activation("silu"):
                 # The sigmoid must not overwrite x, or the product would be its square.
                 return self._add_eltwise("PROD", self._blob(x), self._add("Sigmoid", [self._blob(x)]))
-            case steps.Activation(kind):
+            case steps.Activation("relu" | "sigmoid" as kind):
                 return self._activation({"relu": "ReLU", "sigmoid": "Sigmoid"}[kind], x)
             case steps.LeakyRelu(slope):
                 return self._activation("ReLU", x, relu_param={"negative_slope": slope})

@@ -13,6 +13,7 @@ from detsdk.formats.coreml.package import import_coremltools
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
 from detsdk.graph.rewrites.half import LARGEST_FLOAT16, as_float16
+from detsdk.graph.rewrites.means import global_means_to_convolutions
 
 _IMAGE = "image"  # as in upstream's export
 _NOTE = "Verified by reading the package back and running it on ONNX Runtime. Core ML itself did not run."
@@ -127,4 +128,10 @@ def _padded(padding: steps.Pair) -> dict[str, Any]:
     return {"pad_type": "custom", "pad": np.repeat(padding, 2).tolist()}
 
 
-TARGET = Target(write, layouts=("decoded", "planes", "rows"), precisions=("fp32", "fp16"), fixed_size=True)
+TARGET = Target(
+    write,
+    layouts=("decoded", "planes", "rows"),
+    precisions=("fp32", "fp16"),
+    fixed_size=True,
+    rewrites=lambda spec: [global_means_to_convolutions],
+)

@@ -23,7 +23,7 @@ from detsdk.verification.batches import BATCH, compare_batch
 _OPERATORS = {
     "Conv", "ConvTranspose", "BatchNormalization", "MaxPool", "AveragePool", "GlobalAveragePool", "Resize",
     "Pad", "Concat", "Slice", "Reshape", "Transpose", "Identity", "Add", "Sub", "Mul", "Div", "Sigmoid",
-    "Tanh", "Softplus", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSigmoid", "MatMul", "Softmax",
+    "Tanh", "Softplus", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSigmoid", "MatMul", "Softmax", "Exp",
 }  # fmt: skip
 _BATCH_AXIS = "batch"
 _LARGEST_BATCH = 8

@@ -17,6 +17,7 @@ from detsdk.formats.tnn.weights import Buffer, Record, pack_weights
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
 from detsdk.graph.rewrites.half import as_float16
+from detsdk.graph.rewrites.means import global_means_to_convolutions
 
 _NOTE = "Verified by reading the TNN files back and running them on ONNX Runtime. TNN itself did not run."
 
@@ -102,7 +103,7 @@ def _layer(step: steps.Step, half: bool) -> tuple[str, tuple[float, ...], list[A
         case steps.Arithmetic(operator, constant):
             return operator.capitalize(), (1,), [] if constant is None else [constant]
         case steps.Activation(function):
-            return {"relu": "ReLU", "sigmoid": "Sigmoid", "silu": "Swish"}[function], (), []
+            return {"relu": "ReLU", "silu": "Swish"}.get(function, function.title()), (), []
         case steps.LeakyRelu(slope):
             return "PReLU", (1, 0), [np.array([slope], np.float32)]
         case steps.Clip(low, high):
@@ -112,4 +113,10 @@ def _layer(step: steps.Step, half: bool) -> tuple[str, tuple[float, ...], list[A
     assert_never(step.operation)
 
 
-TARGET = Target(write, layouts=("decoded", "planes", "rows"), precisions=("fp32", "fp16"), fixed_size=True)
+TARGET = Target(
+    write,
+    layouts=("decoded", "planes", "rows"),
+    precisions=("fp32", "fp16"),
+    fixed_size=True,
+    rewrites=lambda spec: [global_means_to_convolutions],
+)

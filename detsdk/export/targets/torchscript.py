@@ -17,6 +17,7 @@ from detsdk.extras import require
 from detsdk.formats.torchscript import CONFIG_FILE, SPEC_FILE
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
+from detsdk.graph.rewrites.means import global_means_to_convolutions
 from detsdk.verification.batches import BATCH, compare_batch
 
 
@@ -138,4 +139,9 @@ def _batched(shape: steps.Shape) -> steps.Shape:
     return (-1, *shape[1:])
 
 
-TARGET = Target(write, layouts=("decoded", "planes", "rows"), fixed_size=True)
+TARGET = Target(
+    write,
+    layouts=("decoded", "planes", "rows"),
+    fixed_size=True,
+    rewrites=lambda spec: [global_means_to_convolutions],
+)

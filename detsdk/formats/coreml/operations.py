@@ -108,6 +108,8 @@ OPERATIONS: dict[str, Callable[..., str]] = {
     "softmax": lambda graph, x, axis: graph.op("Softmax", x, axis=int(axis)),
     "silu": lambda graph, x: graph.silu(x),
     "sigmoid": lambda graph, x: graph.op("Sigmoid", x),
+    "exp": lambda graph, x: graph.op("Exp", x),
+    "tanh": lambda graph, x: graph.op("Tanh", x),
     "relu": lambda graph, x: graph.op("Relu", x),
     "leaky_relu": lambda graph, x, alpha: graph.op("LeakyRelu", x, alpha=float(alpha)),
     "clip": lambda graph, x, alpha, beta: graph.clip(x, float(alpha), float(beta)),

@@ -257,6 +257,8 @@ LAYERS: dict[str, Callable[[Context], str | list[str]]] = {
     "ReLU6": lambda at: at.graph.clip(at.x, 0, 6),
     "Clip": lambda at: at.graph.clip(at.x, *at.numbers(2)),
     "Sigmoid": lambda at: at.graph.op("Sigmoid", at.x),
+    "Exp": lambda at: at.graph.op("Exp", at.x),
+    "Tanh": lambda at: at.graph.op("Tanh", at.x),
     "Softmax": lambda at: at.graph.op("Softmax", at.x, axis=at.wholes(0, 1)[0]),
     "Swish": lambda at: at.graph.silu(at.x),
     "HardSigmoid": _hard_sigmoid,

@@ -94,6 +94,8 @@ OPERATORS: dict[str, Callable[..., str]] = {
     "softmax": lambda graph, x, axis: graph.op("Softmax", x, axis=axis),
     "silu": lambda graph, x: graph.silu(x),
     "sigmoid": lambda graph, x: graph.op("Sigmoid", x),
+    "exp": lambda graph, x: graph.op("Exp", x),
+    "tanh": lambda graph, x: graph.op("Tanh", x),
     "relu": lambda graph, x: graph.op("Relu", x),
     "leaky_relu": lambda graph, x, slope=0.01: graph.op("LeakyRelu", x, alpha=float(slope)),
     "clamp": lambda graph, x, low, high: graph.clip(x, low, high),
