@@ -6,7 +6,7 @@ import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
 from detsdk.families.probe import Probe
-from detsdk.pipeline.box_codes import BOX_CODES, Prior
+from detsdk.pipeline.box_codes import BOX_CODES, DECODED_CODES, Prior
 from detsdk.pipeline.layouts import cell_count, grid_of
 
 _ROUNDING_PIXELS = 1.5  # float16 resolves whole pixels from 1024 on
@@ -55,7 +55,7 @@ def anchor_free_table(probe: Probe) -> tuple[str, tuple[int, ...], Floats] | Non
 def decoded_box_code(boxes: Floats, strides: Sequence[int], canvas: Size) -> str | None:
     """The code by which each of these boxes, one a cell, has a size and holds its cell. None if there is none."""
     centres, stride = cell_centres(1, strides, canvas)
-    for code in ("corners", "corner_shares", "pixels", "shares"):
+    for code in DECODED_CODES:
         at = Prior(0, stride, stride, np.array(canvas, np.float32))
         centre, size = BOX_CODES[code].locate(boxes[:, :2], boxes[:, 2:], at)
         off_centre = np.median(np.abs(centre - centres) / stride)

@@ -15,12 +15,12 @@ from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.families.family import Cut, Match
 from detsdk.families.probe import Probe, are_probabilities
 from detsdk.families.response import sightings
+from detsdk.pipeline.box_codes import DECODED_CODES
 from detsdk.pipeline.decode import EVERY_PREDICTION, decode
 from detsdk.pipeline.layouts import cell_count
 from detsdk.spec import Anchors, Head, ModelSpec, Part, Role, head_names, pack
 
 _RAW_BOX = (4, "none", "exp_fifth")
-_DECODED = ("corner_shares", "corners", "shares", "pixels")
 _SUM_ROUNDING = 0.02
 _SURE, _FEWEST_SHAPES = 0.5, 3
 _SIZE_TOLERANCE = 0.22  # in natural logs; the nearest two sets in use are 0.4 apart
@@ -69,7 +69,7 @@ def with_priors(probe: Probe, arguments: Arguments, head: Head, known: Mapping[s
 
 def find_heads(spec: ModelSpec, cut: Cut, code: str) -> Head:
     anchors = spec.anchors
-    if spec.box_code in _DECODED:
+    if spec.box_code in DECODED_CODES:
         # For zeros, a box is exactly its prior.
         found = decode(cut.outputs_for_zeros(), spec, cut.canvas, EVERY_PREDICTION)
         sizes = [found.size[found.stride == step][:: cell_count(cut.canvas, step)] for step in spec.strides]
@@ -141,7 +141,7 @@ def _decoded(probe: Probe, raw: Head) -> Head | None:
     outputs = [probe.first[name] for name in raw.outputs]
     priors = decode([np.zeros_like(table) for table in outputs], raw, probe.canvas, EVERY_PREDICTION)
     parts = {**raw.parts, "box": Part(0, 0, 4, ("none",))}
-    for code in _DECODED:
+    for code in DECODED_CODES:
         head = replace(raw, parts=parts, box_code=code, point_code="pixels")
         found = decode(outputs, head, probe.canvas, EVERY_PREDICTION)
         near = np.abs(found.centre - priors.centre) < priors.size + priors.stride[:, None]

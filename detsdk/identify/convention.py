@@ -25,6 +25,8 @@ _PLAIN, _SIGNIFICANT = 3.5, 2.5
 _LEAST_CONFIDENCE, _MOST_BOXES, _SAME_BOX = 0.1, 20, 0.5
 _LISTED_SCENES, _LISTED_MERIT, _LISTED_RATIO = 3, 0.1, 10
 _PHOTOGRAPHS = "probe run on the photographs"
+_SCALES_ITSELF, _TAKES_BYTES = "graph: it scales its input", "the model's input: it takes bytes"
+_USUAL_ORDER = "assumed: the family's; images= tests it"
 _SCALE_FIELDS = ("pixel_max", "mean", "deviation")
 
 
@@ -41,15 +43,17 @@ class Feeding:
 
 def settle_feeding(found: Range, stem: Stem, family: Family, head: Head, side: int) -> Feeding:
     """`side` is the long side that the model will run at, if it takes any."""
-    probe, channels = found.probe, found.probe.feed.channels
-    if head.layout == "final":
-        found = _range_of_a_list(probe, head)
-    feeding = _by_graph(found, stem, family) or _by_range(found, family)
+    probe = found.probe
+    if found.evidence == "bytes":
+        feeding = Feeding(family.preprocess, _TAKES_BYTES, _USUAL_ORDER)
+    else:
+        found = _range_of_a_list(probe, head) if head.layout == "final" else found
+        feeding = _by_graph(found, stem, family) or _by_range(found, family)
     if stem.swaps_colours:
         feeding = Feeding(
             feeds.reordered(feeding.feed), feeding.scale_source, "graph: it swaps the family's order"
         )
-    feeding = replace(feeding, feed=replace(feeding.feed, channels=channels))
+    feeding = replace(feeding, feed=replace(feeding.feed, channels=probe.feed.channels))
     if probe.photographs:
         canvas = -(-side // head.alignment) * head.alignment
         feeding = _by_photographs(probe.at((canvas, canvas)) or probe, head, feeding, found)
@@ -62,18 +66,13 @@ def settle_feeding(found: Range, stem: Stem, family: Family, head: Head, side: i
 
 
 def _by_range(found: Range, family: Family) -> Feeding:
-    order = "assumed: the family's; images= tests it"
     if found.evidence == "none":
-        return Feeding(family.preprocess, "assumed: the family's, as the probe shows nothing", order)
+        return Feeding(family.preprocess, "assumed: the family's, as the model hardly responds", _USUAL_ORDER)
     in_bytes = feeds.in_bytes(found.probe.feed)
-    span = "hundreds" if in_bytes else "units"
     own = [feed for feed in (family.preprocess, *family.other_feeds) if feeds.in_bytes(feed) == in_bytes]
     feed = own[0] if own else feeds.rescaled(family.preprocess, feeds.BYTES if in_bytes else feeds.UNIT)
-    if found.evidence == "doubtful":
-        return Feeding(feed, "assumed", order)
-    return Feeding(
-        feed, f"probe run: it takes {span}; the {'family' if own else 'plain'} form of that is assumed", order
-    )
+    source = "probe run, for the range; the rest is assumed" if found.evidence == "clear" else "assumed"
+    return Feeding(feed, source, _USUAL_ORDER)
 
 
 def _by_graph(found: Range, stem: Stem, family: Family) -> Feeding | None:
@@ -88,7 +87,7 @@ def _by_graph(found: Range, stem: Stem, family: Family) -> Feeding | None:
             if agrees and feeds.scale_alike(
                 (gain * stem.gain, offset * stem.gain + stem.offset), gain_and_offset(inner)
             ):
-                return Feeding(outer, "graph: it scales its input", _by_range(found, family).order_source)
+                return Feeding(outer, _SCALES_ITSELF, _USUAL_ORDER)
     return None
 
 
@@ -118,14 +117,20 @@ def _by_photographs(probe: Probe, head: Head, feeding: Feeding, found: Range) ->
             holder = rival if margins[-1] > _SIGNIFICANT else holder
         if margins and (max(margins) > _SIGNIFICANT or max(margins) < -_SIGNIFICANT):
             return holder, _PHOTOGRAPHS
-        return holder, source.removesuffix("; images= tests it") + "; the photographs show none better"
+        if source == _PHOTOGRAPHS:  # they settled the range, but not the rest
+            source = "probe run on the photographs, for the range; the rest is assumed"
+        verdict = (
+            "show none better" if count >= _FEWEST_PHOTOGRAPHS else f"are fewer than {_FEWEST_PHOTOGRAPHS}"
+        )
+        return holder, f"{source.removesuffix('; images= tests it')}; the photographs {verdict}"
 
     feed, scale, order = feeding.feed, feeding.scale_source, feeding.order_source
-    if not scale.startswith("graph"):
+    if scale not in (_SCALES_ITSELF, _TAKES_BYTES):
         if found.evidence != "clear":
             other = feeds.rescaled(feed, feeds.UNIT if feeds.in_bytes(feed) else feeds.BYTES)
             feed, scale = contest(feed, [other], scale)
-        feed, scale = contest(feed, _other_scalings(feed), scale)
+        if scale == _PHOTOGRAPHS or found.evidence != "doubtful":
+            feed, scale = contest(feed, _other_scalings(feed), scale)
     if feed.channels == 3:
         feed, order = contest(feed, [feeds.reordered(feed)], order)
     return Feeding(feed, scale, order)

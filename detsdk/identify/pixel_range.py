@@ -26,7 +26,8 @@ _EVERY = 7  # one value in so many is enough, and no layout has a period of 7 in
 class Range:
     probe: Probe
     """Fed in the likelier range."""
-    evidence: Literal["clear", "doubtful", "none"]
+    evidence: Literal["clear", "doubtful", "none", "bytes"]
+    """The last is for an input of bytes, which leaves no choice."""
 
 
 def find_range(plain: Probe) -> Range:

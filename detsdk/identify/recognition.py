@@ -17,10 +17,11 @@ from detsdk.formats.metadata import class_names, stated, stated_size
 from detsdk.formats.stem import Stem
 from detsdk.graph.tails import CUT_KEY
 from detsdk.identify.arguments import insist_applied
-from detsdk.identify.convention import Feeding, settle_feeding
+from detsdk.identify.convention import settle_feeding
 from detsdk.identify.feeding import adapted, insist_takes_images, probe_of
 from detsdk.identify.pixel_range import Range, find_range
 from detsdk.identify.refusal import refusal
+from detsdk.pipeline.box_codes import DECODED_CODES
 from detsdk.spec import MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
 
 _COMMON_CANVASES = (
@@ -49,10 +50,7 @@ def recognise(backend: Backend, arguments: Arguments, stem: Stem | None = None) 
     long_side = (
         min(max(hint or [match.long_side or family.long_side]), MAX_CANVAS_SIDE) if any_size else max(canvas)
     )
-    if backend.input.dtype == np.uint8:
-        feeding = Feeding(family.preprocess, "the model's input: it takes bytes", "assumed: the family's")
-    else:
-        feeding = settle_feeding(found, stem, family, match.head, long_side)
+    feeding = settle_feeding(found, stem, family, match.head, long_side)
     feed = facts_of(adapted(feeding.feed, backend), Preprocess)
     spec = ModelSpec(
         **feed,
@@ -72,6 +70,7 @@ def recognise(backend: Backend, arguments: Arguments, stem: Stem | None = None) 
             **dict.fromkeys(("layout", "outputs", "strides"), "output shapes"),
             **({"outputs": backend.metadata[CUT_KEY]} if CUT_KEY in backend.metadata else {}),
             **dict.fromkeys(("channels", "precision"), _GRAPH),
+            **({"box_code": _PROBE} if match.head.box_code in DECODED_CODES else {}),
             **feeding.sources,
             **({"channel_order": "the model's input"} if backend.input.channel_order else {}),
             "names": names_source,
@@ -129,7 +128,7 @@ def _first_recognised(backend: Backend, arguments: Arguments, stem: Stem) -> tup
             failure = failure or error
             continue
         _refuse_crushed_scores(backend, probe)
-        found = Range(probe, "clear") if backend.input.dtype == np.uint8 else find_range(probe)
+        found = Range(probe, "bytes") if backend.input.dtype == np.uint8 else find_range(probe)
         if not isinstance(verdict := _only_match(found.probe, arguments), str):
             return found, *verdict
         strange.append(verdict)

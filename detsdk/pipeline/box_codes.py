@@ -76,6 +76,7 @@ BOX_CODES = {
         lambda low, high, at: ((low + high) * (0.5 * at.canvas), (high - low) * at.canvas)
     ),
 }
+DECODED_CODES = ("corners", "corner_shares", "pixels", "shares")
 
 POINT_CODES: dict[str, Callable[[Any, Prior], Any]] = {
     "anchors": lambda value, at: value * at.anchor + at.corner,
