@@ -7,20 +7,44 @@ import click
 
 from bench.workspace import Workspace
 
-SECTIONS = ("speed", "peers", "overhead", "startup", "jobs", "accuracy", "starter", "anonymising", "nnie")
+SECTIONS = (
+    "speed",
+    "peers",
+    "yolov8_speed",
+    "yolov8_peers",
+    "overhead",
+    "startup",
+    "jobs",
+    "accuracy",
+    "starter",
+    "anonymising",
+    "nnie",
+)
 
 
 @click.command()
 @click.argument("corpus", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
 @click.option("--peers", type=click.Path(exists=True), help="The Python of an environment that has yolov5.")
+@click.option(
+    "--ultralytics",
+    type=click.Path(exists=True),
+    help="The same, with ultralytics, onnxslim, onnxruntime, ncnn and pnnx.",
+)
 @click.option("--chart", type=click.Path(path_type=Path), help="Save the chart of the peers section here.")
 @click.option("--rounds", default=60, show_default=True, help="Timed calls of each subject.")
-def main(corpus: Path, sections: tuple[str, ...], peers: str | None, chart: Path | None, rounds: int) -> None:
+def main(
+    corpus: Path,
+    sections: tuple[str, ...],
+    peers: str | None,
+    ultralytics: str | None,
+    chart: Path | None,
+    rounds: int,
+) -> None:
     """Print the tables of SECTIONS, or of all. docs/performance.md says what CORPUS holds."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with tempfile.TemporaryDirectory(prefix="detsdk-bench-") as scratch:
-        workspace = Workspace(corpus, Path(scratch), rounds, peers, chart)
+        workspace = Workspace(corpus, Path(scratch), rounds, peers, chart, ultralytics)
         for name in sections or SECTIONS:
             print(f"\n## {name}\n", flush=True)
             for number, row in enumerate(importlib.import_module(f"bench.{name}").rows(workspace)):

@@ -1,6 +1,7 @@
 """One way to detect, in a process and perhaps an environment of its own, on one thread.
 
 python peer.py KIND MODEL IMAGE: for each line on stdin, it detects once and prints the number found.
+python peer.py export MODEL FORMAT HEIGHT: Ultralytics' own export.
 """
 
 import os
@@ -45,6 +46,41 @@ def yolov5(path: str) -> Count:
     return lambda image: len(model(image[..., ::-1], size=size).pred[0])
 
 
+def ultralytics(path: str) -> Count:
+    import torch
+    from ultralytics import YOLO
+
+    if path.endswith(".onnx"):  # it has no setting for the threads of either runtime
+        import onnxruntime
+
+        options, session = onnxruntime.SessionOptions(), onnxruntime.InferenceSession
+        options.intra_op_num_threads = 1
+        onnxruntime.InferenceSession = lambda model, *_, providers, **__: session(model, options, providers)
+    elif path.endswith("_ncnn_model"):
+        import ncnn
+
+        class Net(ncnn.Net):
+            def __init__(self) -> None:
+                super().__init__()
+                self.opt.num_threads = 1
+
+        ncnn.Net = Net
+    model = YOLO(path, task="detect")
+
+    def count(image: np.ndarray) -> int:
+        found = len(model(image, iou=0.45, verbose=False)[0])
+        torch.set_num_threads(1)  # its first call sets another number
+        return found
+
+    return count
+
+
+def export(path: str, kind: str, height: str) -> None:
+    from ultralytics import YOLO
+
+    YOLO(path).export(format=kind, imgsz=[int(height), 640])
+
+
 def opencv(path: str) -> Count:
     net = cv2.dnn.readNetFromONNX(path)
 
@@ -65,10 +101,13 @@ def letterboxed(frame: np.ndarray) -> np.ndarray:
     )
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1] == "export":
+    export(*sys.argv[2:])
+elif __name__ == "__main__":
     kind, model, image = sys.argv[1:]
     answers, sys.stdout = sys.stdout, sys.stderr
     cv2.setNumThreads(1)
-    count, frame = {"detsdk": detsdk, "yolov5": yolov5, "opencv": opencv}[kind](model), cv2.imread(image)
+    kinds = {"detsdk": detsdk, "yolov5": yolov5, "ultralytics": ultralytics, "opencv": opencv}
+    count, frame = kinds[kind](model), cv2.imread(image)
     for _ in sys.stdin:
         print(count(frame), file=answers, flush=True)

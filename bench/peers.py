@@ -16,11 +16,18 @@ from detsdk.tasks.charts import figure_file
 
 HERE = Path(__file__).parent
 STARTS = 3
+Subject = tuple[str, str, str, str, Path, list[str]]
+"""Name, canvas, Python, kind, model and packages."""
 
 
 def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
+    return table(workspace, list(_subjects(workspace)), workspace.chart)
+
+
+def table(
+    workspace: Workspace, subjects: list[Subject], chart: Path | None = None
+) -> Iterator[tuple[object, ...]]:
     yield "Run by", "Canvas", "Found", "ms", "Relative time", "First detection, s", "Installed, MB"
-    subjects = list(_subjects(workspace))
     with ExitStack() as running:
         commands = [
             [python, HERE / "peer.py", kind, model, workspace.frame]
@@ -37,15 +44,14 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     ):
         size = subprocess.check_output([python, HERE / "installed_size.py", *packages], text=True).strip()
         yield name, canvas, count, f"{ms:.1f}", f"{ms / times[0]:.2f}", f"{seconds:.2f}", size
-    if workspace.chart:
+    if chart:
         _save_chart(
-            workspace.chart,
+            chart,
             {f"{name}, {canvas}": ms for (name, canvas, *_), ms in zip(subjects, times, strict=True)},
         )
 
 
-def _subjects(workspace: Workspace) -> Iterator[tuple[str, str, str, str, Path, list[str]]]:
-    """Name, canvas, Python, kind, model and packages."""
+def _subjects(workspace: Workspace) -> Iterator[Subject]:
     own, stock = sys.executable, workspace.corpus / "models/onnx/yolov5n.onnx"
     yield "detsdk, ONNX Runtime", "640x384", own, "detsdk", workspace.export("yolov5n", "onnx"), ["detsdk"]
     yield (

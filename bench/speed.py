@@ -22,6 +22,10 @@ CASES = (
 
 
 def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
+    return table(workspace, CASES)
+
+
+def table(workspace: Workspace, cases: tuple[tuple[str, str, str, int], ...]) -> Iterator[tuple[object, ...]]:
     yield (
         "Model",
         "Runtime",
@@ -34,7 +38,7 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     )
     # A process each, so that no runtime's thread pool disturbs another's.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for model, target, precision, threads in CASES:
+        for model, target, precision, threads in cases:
             bare, *ours = pool.submit(_measure, workspace, model, target, precision, threads).result()
             runtime = RUNTIMES[target] + ("" if precision == "fp32" else f", {precision}")
             yield (
@@ -52,5 +56,9 @@ def _measure(workspace: Workspace, model: str, target: str, precision: str, thre
     square = cv2.resize(frame, (640, 640))
     for_frame, for_square = (workspace.detector(model, target, precision, threads=threads) for _ in range(2))
     assert len(for_frame.detect(frame)) and len(for_square.detect(square))
-    bare = forward_pass(target, workspace.corpus / "models/onnx" / STOCK[model], workspace.scratch, threads)
+    if model in STOCK:
+        stock = workspace.corpus / "models/onnx" / STOCK[model]
+    else:
+        stock = workspace.ultralytics_export(model, "onnx")
+    bare = forward_pass(target, stock, workspace.scratch, threads)
     return race([bare, lambda: for_frame.detect(frame), lambda: for_square.detect(square)], workspace.rounds)

@@ -1,5 +1,7 @@
 """The models and images that the sections share."""
 
+import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ class Workspace:
     rounds: int
     peer_python: str | None
     chart: Path | None
+    ultralytics_python: str | None = None
 
     @property
     def frame(self) -> Path:
@@ -23,6 +26,23 @@ class Workspace:
 
     def checkpoint(self, model: str) -> Path:
         return next(self.corpus.glob(f"models/*/{model}.pt"))
+
+    def ultralytics_export(self, model: str, kind: str, height: int = 640) -> Path:
+        """What `yolo export` makes by default, 640 wide. `kind` is onnx or ncnn."""
+        folder = self.scratch / f"{model}-theirs-{kind}-{height}"
+        if not folder.exists():
+            folder.mkdir()
+            copy = shutil.copyfile(self.checkpoint(model), folder / f"{model}.pt")
+            command = [
+                self.ultralytics_python,
+                Path(__file__).with_name("peer.py"),
+                "export",
+                copy,
+                kind,
+                height,
+            ]
+            subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        return folder / (f"{model}.onnx" if kind == "onnx" else f"{model}_ncnn_model")
 
     def export(self, model: str, target: str, precision: str | None = None) -> Path:
         """The folder of a default export, which is made once."""

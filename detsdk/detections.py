@@ -63,23 +63,34 @@ class Detections:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain lists, ready for JSON: pixels to 3 decimals and scores to 6."""
+        scores = self.landmark_confidence
         return {
             "xyxy": _rounded(self.xyxy, 3),
             "confidence": _rounded(self.confidence, 6),
             "class_id": self.class_id.tolist(),
             "class_name": self.class_name.tolist(),
             "landmarks": None if self.landmarks is None else _rounded(self.landmarks, 3),
+            "landmark_confidence": None if scores is None else _rounded(scores, 6),
         }
 
     def draw(self, image: ImageLike) -> Array:
         """An upright BGR copy of `image`, which is whatever `detect` takes, with boxes, labels and landmarks."""
-        return drawing.annotate(image, self.xyxy, self.confidence, self.class_id, self.names, self.landmarks)
+        return drawing.annotate(
+            image,
+            self.xyxy,
+            self.confidence,
+            self.class_id,
+            self.names,
+            self.landmarks,
+            self.landmark_confidence,
+        )
 
     def to_supervision(self) -> Any:
-        """A `supervision.Detections`, with names and landmarks in its `data`."""
+        """A `supervision.Detections`, with names, landmarks and their scores in its `data`."""
         data = {"class_name": self.class_name}
-        if self.landmarks is not None:
-            data["landmarks"] = self.landmarks.copy()
+        for name in ("landmarks", "landmark_confidence"):
+            if (values := getattr(self, name)) is not None:
+                data[name] = values.copy()
         return require("supervision", "supervision").Detections(
             xyxy=self.xyxy.copy(), confidence=self.confidence.copy(), class_id=self.class_id.copy(), data=data
         )

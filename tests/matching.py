@@ -10,9 +10,13 @@ def assert_same(found, expected, pixels=0.5, score=0.005, threshold=0.25):
     """`expected` is Detections or a dict of lists. Order may differ, and so may boxes right at `threshold`."""
     found, expected = (item if isinstance(item, dict) else item.to_dict() for item in (found, expected))
 
+    scored = bool(expected.get("landmark_confidence"))
+
     def table(result):
         count = len(result["confidence"])
         points = np.reshape(result.get("landmarks") or [], (count, -1)) if count else np.empty((0, 0))
+        if scored and count:
+            points = np.hstack([points, np.multiply(result["landmark_confidence"], pixels / score)])
         return [
             np.array([*box, *marks, confidence * pixels / score, 1e6 * class_id])
             for box, marks, confidence, class_id in zip(
@@ -44,7 +48,7 @@ def assert_among(expected, detector, image, pixels, score):
 
 
 def assert_matches_reference(detector, corpus, name, pixels=0.5, score=0.005, most_images=None):
-    """Compare with what upstream's PyTorch code found at 640x640. `name` is yolov5n or yolov5n-0.5."""
+    """Compare with what upstream's PyTorch code found at 640x640. `name` is that of a checkpoint."""
     reference = json.loads((corpus / "reference" / f"{name}.json").read_text())
     detector = detector.with_size((640, 640))
     chosen = list(reference.items())[:most_images]

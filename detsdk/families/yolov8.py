@@ -132,18 +132,22 @@ def _rows(output: Floats, layout: str) -> Floats:
 def _box_code(values: Floats, strides: tuple[int, ...], probe: Probe) -> str | None:
     centres, stride = cell_centres(1, strides, probe.canvas)
     boxes, unit = in_pixels(values, probe.canvas)
-    first, second = boxes[:, :2], boxes[:, 2:]
-    # Far corners rise with their cell as the near ones do, and sizes do not.
-    if _move_with_cells(second, centres).all():
+    first, second, code = boxes[:, :2], boxes[:, 2:], unit
+    offsets = centres - centres.mean(axis=0)
+
+    def rises_with_cells(pairs: Floats) -> bool:
+        return bool((pairs * offsets).sum() > np.square(offsets).sum() / 2)
+
+    if rises_with_cells(second):  # as a far corner does, and a size does not
         first, second = (first + second) / 2, second - first
         code = "corners" if unit == "pixels" else "corner_shares"
-    else:
-        code = unit
-    return code if are_near(first, centres, np.abs(second) / 2 + stride, unit) else None
+    # Without bins, nothing keeps a cell that sees no object inside its box.
+    is_theirs = probe.stated("task") in ("detect", "pose") and rises_with_cells(first)
+    return code if is_theirs or are_near(first, centres, np.abs(second) / 2 + stride, unit) else None
 
 
 def _move_with_cells(columns: Floats, centres: Floats) -> Array:
-    """For each column, whether it is a place: it rises with its cell along one axis, across the canvas."""
+    """For each column, whether it rises with its cell along one axis, across the canvas."""
     values, places = (item - item.mean(axis=0) for item in (columns, centres))
     spread = values.std(axis=0)
     covariance = np.einsum("nv,na->va", values, places / places.std(axis=0).clip(1)) / len(values)

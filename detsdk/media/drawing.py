@@ -10,11 +10,22 @@ from detsdk.media.image import ImageLike, copy_to_paint_on
 from detsdk.media.libraries import cv2, importing
 
 Colour = tuple[int, int, int]
+Points = dict[int, tuple[int, int]]
+"""By index, in subpixels."""
 _TEXT_GREY = 20
 _LONGEST_NAME = 60
 _GOLDEN_RATIO = 0.618034  # hue steps of this size keep neighbouring classes far apart
 _LANDMARK_COLOURS = ((255, 200, 0), (80, 80, 255), (0, 230, 255), (255, 100, 220), (120, 255, 120))
 _SUBPIXEL_BITS = 4
+_SUBPIXELS = 1 << _SUBPIXEL_BITS
+_LEAST_VISIBLE = 0.5
+# COCO's joints are the nose, then left and right of: eyes, ears, shoulders, elbows, wrists, hips, knees, ankles.
+_COCO_JOINTS = 17
+_BONES = {
+    (240, 240, 240): ((0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (11, 12)),
+    (255, 170, 60): ((3, 5), (5, 7), (7, 9), (5, 11), (11, 13), (13, 15)),
+    (60, 170, 255): ((4, 6), (6, 8), (8, 10), (6, 12), (12, 14), (14, 16)),
+}
 
 
 def annotate(
@@ -24,6 +35,7 @@ def annotate(
     class_ids: Indices,
     names: Sequence[str],
     landmarks: Floats | None,
+    landmark_scores: Floats | None = None,
 ) -> Array:
     """A BGR copy of `image` with the boxes on it. `names` holds every class's name, by id."""
     picture = copy_to_paint_on(image)
@@ -37,7 +49,10 @@ def annotate(
         colour = _class_colour(class_id)
         cv2.rectangle(picture, (left, top), (right, bottom), colour, stroke, cv2.LINE_AA)
         if landmarks is not None:
-            _draw_points(picture, landmarks[row], radius=min(3 * unit, max(0.8, extent / 45)))
+            seen = _seen(picture, landmarks[row], None if landmark_scores is None else landmark_scores[row])
+            if landmarks.shape[1] == _COCO_JOINTS:
+                _draw_skeleton(picture, seen, stroke)
+            _draw_points(picture, seen, radius=min(3 * unit, max(0.8, extent / 45)))
         # In a crowd of tiny boxes, labels would hide the picture.
         if extent >= 24 * unit or len(boxes) <= 10:
             ink = _label(names[class_id], class_id, float(scores[row]), unit)
@@ -50,14 +65,27 @@ def _class_colour(class_id: int) -> Colour:
     return round(blue * 255), round(green * 255), round(red * 255)
 
 
-def _draw_points(picture: Array, points: Floats, radius: float) -> None:
-    scale = 1 << _SUBPIXEL_BITS
+def _seen(picture: Array, points: Floats, scores: Floats | None) -> Points:
+    """Those that lie in the picture, and that the model does not call hidden."""
     height, width = picture.shape[:2]
-    for index, (x, y) in enumerate(points.tolist()):
-        if 0 <= x < width and 0 <= y < height:
-            colour = _LANDMARK_COLOURS[index % len(_LANDMARK_COLOURS)]
-            centre = (round(x * scale), round(y * scale))
-            cv2.circle(picture, centre, round(radius * scale), colour, -1, cv2.LINE_AA, _SUBPIXEL_BITS)
+    return {
+        index: (round(x * _SUBPIXELS), round(y * _SUBPIXELS))
+        for index, (x, y) in enumerate(points.tolist())
+        if 0 <= x < width and 0 <= y < height and (scores is None or scores[index] >= _LEAST_VISIBLE)
+    }
+
+
+def _draw_skeleton(picture: Array, joints: Points, stroke: int) -> None:
+    for colour, bones in _BONES.items():
+        for first, second in bones:
+            if first in joints and second in joints:
+                cv2.line(picture, joints[first], joints[second], colour, stroke, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def _draw_points(picture: Array, points: Points, radius: float) -> None:
+    for index, centre in points.items():
+        colour = _LANDMARK_COLOURS[index % len(_LANDMARK_COLOURS)]
+        cv2.circle(picture, centre, round(radius * _SUBPIXELS), colour, -1, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def _label(name: str, class_id: int, score: float, unit: float) -> Array:

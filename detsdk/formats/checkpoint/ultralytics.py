@@ -126,7 +126,7 @@ def _average_down(build: BlockBuilder, module: Module, x: Feature) -> Feature:
 
 def _parallel(build: BlockBuilder, module: Module, x: Feature) -> Feature:
     """RepConv and RepVGGDW train convolutions side by side, whose sum is one convolution."""
-    module.ignore("g", "c1", "c2", "dim")
+    module.ignore("g", "c1", "c2", "dim", *["bn"] * ("bn" not in module))
     _was_fused(module)
     first, *others = [
         _linear(build, module[name]) for name in ("conv", "conv1", "conv2") if name in module

@@ -1,0 +1,180 @@
+"""Checkpoints that the real `ultralytics` package wrote, against what that package computes from them.
+
+It needs PyTorch, so .ci/run gives it a step of its own. DETSDK_EVERY_ARCHITECTURE=1 tries every stock model.
+"""
+
+import os
+
+import cv2
+import numpy as np
+import pytest
+
+from detsdk import Detector, export_model
+from detsdk.errors import UnsupportedModelError
+from detsdk.pipeline.decode import EVERY_PREDICTION, decode
+from tests.matching import assert_same
+
+QUICK = (
+    "yolov5n", "yolov8n-p2", "yolov8n-pose-p6", "yolov9t", "yolov9e", "yolov10n", "yolo11n-pose", "yolo12n",
+    "yolo26n", "yolo26n-pose",
+)  # fmt: skip
+SCALED = (
+    "yolov5?", "yolov5?-p6", "yolov6?", "yolov8?", "yolov8?-p2", "yolov8?-p6", "yolov8?-pose", "yolov8?-pose-p6",
+    "yolov8?-ghost", "yolov8?-ghost-p2", "yolov8?-ghost-p6", "yolov10?", "yolo11?", "yolo11?-pose", "yolo12?",
+    "yolo12?-pose", "yolo26?", "yolo26?-p2", "yolo26?-p6", "yolo26?-pose",
+)  # fmt: skip
+EVERY = (
+    *(name.replace("?", scale) for name in SCALED for scale in "nsmlx"),
+    *(f"yolov9{scale}" for scale in "tsmce"),
+    *("yolov10b", "yolov3", "yolov3-spp", "yolov3-tiny"),
+)
+CANVAS = (192, 128)
+PIXELS = np.random.default_rng(0).random((2, 3, *CANVAS[::-1]), np.float32)
+
+
+@pytest.fixture(scope="module")
+def torch():
+    pytest.importorskip("torch.jit", reason="PyTorch is not installed")
+    module = pytest.importorskip("torch")
+    module.set_num_threads(1)
+    return module
+
+
+@pytest.fixture(scope="module")
+def ultralytics(torch, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:  # or it would go online, and write to the home folder
+        patch.setenv("YOLO_OFFLINE", "true")
+        patch.setenv("YOLO_AUTOINSTALL", "false")
+        patch.setenv("YOLO_CONFIG_DIR", str(tmp_path_factory.mktemp("settings")))
+        package = pytest.importorskip("ultralytics")
+        package.settings.update(sync=False)
+        # Only its warm-up imports torchvision, which does not load beside the CPU build of PyTorch.
+        patch.setattr("ultralytics.nn.autobackend.AutoBackend.warmup", lambda *_, **__: None)
+        yield package
+
+
+@pytest.fixture
+def random_network(torch, ultralytics):
+    """Every weight is its own, in both heads. Batch norms have measured statistics, so no signal dies out."""
+
+    def build(name):
+        torch.manual_seed(0)
+        network = ultralytics.YOLO(f"{name}.yaml").model
+        for key, weights in network.named_parameters():
+            if weights.ndim == 1:
+                weights.data = torch.rand_like(weights) * 0.4 + (0.2 if key.endswith(("weight", "gamma")) else 0)
+            elif "dfl" not in key:
+                torch.nn.init.kaiming_uniform_(weights)
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1
+        with torch.no_grad():
+            network.train()(torch.from_numpy(PIXELS))
+        return network.eval()
+
+    return build
+
+
+def their_table(torch, network):
+    """(cell, value), before any choice among them."""
+    head = network.model[-1]
+    head.postprocess = lambda table: table.permute(0, 2, 1)
+    with torch.no_grad():
+        table = network(torch.from_numpy(PIXELS[:1]))[0][0].numpy().T
+    del head.postprocess
+    if head.end2end:  # which gives corners
+        table[:, :2], table[:, 2:4] = (table[:, :2] + table[:, 2:4]) / 2, table[:, 2:4] - table[:, :2]
+    return table
+
+
+def assert_computes(path, expected):
+    with Detector.from_file(path, threads=1) as detector:
+        found = decode(detector.forward(PIXELS[:1]), detector.spec, CANVAS, EVERY_PREDICTION)
+    classes = found.class_scores.shape[1]
+    assert expected[:, 4 : 4 + classes].std(axis=0).mean() > 0.02
+    np.testing.assert_allclose(np.hstack([found.centre, found.size]), expected[:, :4], atol=0.1)
+    np.testing.assert_allclose(found.class_scores, expected[:, 4 : 4 + classes], atol=0.001)
+    points = expected[:, 4 + classes :].reshape(len(expected), -1, 3)
+    assert points.shape[1] == detector.spec.landmarks
+    if points.size:
+        np.testing.assert_allclose(found.points, points[..., :2], atol=0.1)
+        np.testing.assert_allclose(found.point_scores, points[..., 2], atol=0.001)
+    return detector.spec
+
+
+def saved(torch, network, folder):
+    torch.save({"model": network, "train_args": {"imgsz": 128}}, folder / "best.pt")
+    return folder / "best.pt"
+
+
+@pytest.mark.parametrize("name", EVERY if os.environ.get("DETSDK_EVERY_ARCHITECTURE") else QUICK)
+def test_a_stock_architecture(torch, random_network, tmp_path, name):
+    network = random_network(name)
+    path = saved(torch, network, tmp_path)
+    spec = assert_computes(path, their_table(torch, network))
+    path.unlink()
+    assert (spec.long_side, spec.nms) == (128, True)
+
+
+def test_of_two_heads_it_takes_the_one_that_predict_takes(torch, ultralytics, random_network, tmp_path):
+    network = random_network("yolo26n")
+    network.end2end = True  # as some releases saved it
+    path = saved(torch, network, tmp_path)
+    model = ultralytics.YOLO(path)
+    model.predict(np.zeros((64, 64, 3), np.uint8), conf=0.999, verbose=False)
+    assert_computes(path, their_table(torch, model.predictor.model.model))
+    with pytest.raises(AssertionError):
+        assert_computes(path, their_table(torch, network))
+
+
+@pytest.mark.parametrize(
+    ("name", "end2end"), [("yolov9t", False), ("yolov10n", True), ("yolo26n-pose", True), ("yolo26n", False)]
+)
+def test_a_model_that_was_saved_after_fusing(torch, random_network, tmp_path, name, end2end):
+    network = random_network(name)
+    network.end2end = end2end
+    path = saved(torch, network.fuse(verbose=False), tmp_path)
+    assert assert_computes(path, their_table(torch, network)).nms != end2end
+
+
+@pytest.mark.parametrize(("name", "target"), [("yolo12n", "ncnn"), ("yolo12n", "mnn"), ("yolov9t", "ncnn")])
+def test_area_attention_and_average_pools_export(torch, random_network, tmp_path, name, target):
+    network = random_network(name)
+    export = export_model(saved(torch, network, tmp_path), target, tmp_path / "out")
+    assert assert_computes(export.path, their_table(torch, network)).size is None
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "nms"), [("yolo12n", None), ("yolo26n-pose", False)])
+def test_their_onnx_export_is_cut_and_freed(torch, ultralytics, random_network, tmp_path, name, nms):
+    network = random_network(name)
+    theirs = ultralytics.YOLO(saved(torch, network, tmp_path)).export(
+        format="onnx", imgsz=256, nms=nms, simplify=False
+    )
+    network.end2end = nms is False
+    spec = assert_computes(export_model(theirs, "onnx", tmp_path / "out").path, their_table(torch, network))
+    assert (spec.size, spec.nms) == (None, nms is None)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [("yolo11n-seg", "segmentation"), ("yolo26n-obb", "rotated boxes"), ("yolov8n-cls", "classification")],
+)
+def test_another_task_is_named(torch, ultralytics, tmp_path, name, task):
+    with pytest.raises(UnsupportedModelError, match=task):
+        Detector.from_file(saved(torch, ultralytics.YOLO(f"{name}.yaml").model, tmp_path))
+
+
+def as_lists(result):
+    boxes, points = result.boxes, result.keypoints
+    marks = {} if points is None else {"landmarks": points.xy.tolist(), "landmark_confidence": points.conf.tolist()}
+    return {"xyxy": boxes.xyxy.tolist(), "confidence": boxes.conf.tolist(), "class_id": boxes.cls.tolist()} | marks
+
+
+def test_their_package_runs_a_decoded_export(ultralytics, corpus, tmp_path):
+    source = corpus / "models/ultralytics/yolo11n-pose.pt"
+    path = export_model(source, "onnx", tmp_path, layout="decoded", size=(320, 320)).path
+    picture = cv2.resize(cv2.imread(str(corpus / "coco/images/000000000139.jpg")), (320, 320))
+    expected = as_lists(ultralytics.YOLO(path).predict(picture, conf=0.1, iou=0.45, verbose=False)[0])
+    assert expected["confidence"]
+    assert_same(Detector.from_file(source, size=320).detect(picture, 0.1), expected, threshold=0.1)
