@@ -27,7 +27,7 @@ def test_it_reads_well_and_goes_into_json(found):
     ]
     assert json.loads(json.dumps(found[1].to_dict())) == {
         "xyxy": [[100, 50, 180, 150]], "confidence": [0.6], "class_id": [0], "class_name": ["人脸"],
-        "landmarks": [[[140, 100]]],
+        "landmarks": [[[140, 100]]], "landmark_confidence": None,
     }  # fmt: skip
 
 
@@ -50,3 +50,24 @@ def test_supervision_filters_counts_and_annotates_them(found):
     zone = supervision.PolygonZone(np.array([[95, 0], [199, 0], [199, 199], [95, 199]]))
     assert zone.trigger(converted).tolist() == [False, True, False]
     assert len(found[:0].to_supervision()) == 0
+
+
+def person(scores):
+    """Its joints lie on a diagonal, but for the left wrist, which is far to the right of the left elbow."""
+    joints = np.repeat(np.arange(20, 190, 10, dtype=np.float32), 2).reshape(1, 17, 2)
+    joints[0, 9] = (180, 90)
+    box, scores = np.float32([[5, 5, 195, 195]]), np.float32([scores])
+    return Detections(box, np.float32([0.9]), np.array([0]), joints, ("person",), scores)
+
+
+@pytest.mark.parametrize("wrist", [0.9, 0.2])
+def test_a_hidden_joint_and_its_bones_are_not_drawn(wrist):
+    picture = person([*[0.9] * 9, wrist, *[0.9] * 7]).draw(np.zeros((200, 200, 3), np.uint8))
+    assert picture[90, 180].any() == picture[90, 140].any() == (wrist > 0.5)
+
+
+def test_landmark_scores_travel_with_their_rows():
+    scores = np.arange(17) / 16
+    found = person(scores)[[0, 0]]
+    assert found.to_dict()["landmark_confidence"] == [scores.tolist()] * 2
+    assert found.to_supervision().data["landmark_confidence"].tolist() == [scores.tolist()] * 2

@@ -28,8 +28,8 @@ _LARGEST_SHARE = 2
 _LEAST_PIXELS = 32  # keypoints cover the canvas, while mask weights and angles stay far below this
 _FOLLOWS_THE_CELLS = 0.8  # the correlation of a place with its cell's
 _LEAST_SPREAD = 0.2  # shares of the canvas have a deviation of 0.29
-# Training starts each class near a logit of -8 or below, and most cells stay there.
-_ABSENT_LOGIT, _ABSENT_SCORE = -4, 0.02
+# Training starts each class at a logit of -7 or below, and most cells stay there.
+_ABSENT_LOGIT, _ABSENT_SCORE = -3.5, 0.03
 _ROUGHEST_BINS = 0.8  # the squared step between bins over their variance, which is 2 for unrelated values
 _SUREST_PAIRS = 40
 _LEAST_SHIFT, _MOST_SHIFT = 0.5, 1.3
@@ -95,6 +95,8 @@ def _decoded(probe: Probe) -> Head | None:
             if not are_probabilities(table[:, 4]) or not (code := _box_code(table[:, :4], strides, probe)):
                 continue
             kinds = _kinds(table[:, 4:], cell_centres(1, strides, probe.canvas)[0])
+            if stated := _stated_points(probe, len(kinds)):
+                kinds = kinds[: -stated[0] * stated[1]] + "pps"[: stated[1]] * stated[0]
             tail = kinds.lstrip("s")
             classes, landmarks = len(kinds) - len(tail), tail.count("pp")
             # Rows are also what YOLOX and YOLOv6 give, with an objectness that makes their class scores high.
@@ -257,9 +259,11 @@ def _in_order(names: list[str], tables: dict[str, Floats]) -> list[str]:
 
 def _are_bins(logits: Floats) -> bool:
     """A side's distribution is smooth: neighbouring bins are alike."""
-    sides = logits[:: 1 + len(logits) // 500].reshape(-1, _BINS)
-    smooth = np.square(np.diff(sides)).mean() < _ROUGHEST_BINS * sides.var(axis=1).mean()
-    return bool(smooth) and not are_probabilities(sides[:, :_BINS])
+    sides = logits[:: 1 + len(logits) // 500].reshape(-1, 4, _BINS)
+    smooth = np.square(np.diff(sides)).mean(axis=(0, 2)) < _ROUGHEST_BINS * sides.var(axis=2).mean(axis=0)
+    # Four plain distances and then classes can look smooth too.
+    are_classes = _absent_classes(logits[:, 4:]) == _BINNED_BOX - 4
+    return bool(smooth.all()) and not are_classes and not are_probabilities(sides[:, 0])
 
 
 def _are_distances(found: _Arrangement, probe: Probe) -> bool:
@@ -272,11 +276,17 @@ def _are_distances(found: _Arrangement, probe: Probe) -> bool:
     return bool(((shifts > _LEAST_SHIFT) & (shifts < _MOST_SHIFT)).all())
 
 
+def _stated_points(probe: Probe, values: int) -> tuple[int, int] | None:
+    match probe.stated("kpt_shape"):
+        case [int(count), 2 | 3 as each] if 0 < count * each < values:
+            return count, each
+    return None
+
+
 def _counts(values: int, absent: int, probe: Probe, arguments: Arguments) -> tuple[int, tuple[int, int]]:
     """How the `values` after the box divide into classes, and keypoints of two or three values each."""
-    match arguments.landmarks, probe.stated("kpt_shape"):
-        case None, [int(count), 2 | 3 as each] if 0 < count * each < values:
-            return values - count * each, (count, each)
+    if stated := _stated_points(probe, values):
+        return values - stated[0] * stated[1], stated
     rest = values - absent
     if not rest or arguments.landmarks == 0 or values == len(arguments.names or probe.stated("names") or ()):
         return values, (0, 2)

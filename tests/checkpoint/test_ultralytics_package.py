@@ -12,6 +12,7 @@ import pytest
 from detsdk import Detector, export_model
 from detsdk.errors import UnsupportedModelError
 from detsdk.pipeline.decode import EVERY_PREDICTION, decode
+from detsdk.pipeline.generated import generated_scene
 from tests.matching import assert_same
 
 QUICK = (
@@ -29,7 +30,7 @@ EVERY = (
     *("yolov10b", "yolov3", "yolov3-spp", "yolov3-tiny"),
 )
 CANVAS = (192, 128)
-PIXELS = np.random.default_rng(0).random((2, 3, *CANVAS[::-1]), np.float32)
+PIXELS = np.float32([generated_scene(CANVAS, seed).transpose(2, 0, 1) for seed in range(3)]) / 255
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +63,13 @@ def random_network(torch, ultralytics):
         network = ultralytics.YOLO(f"{name}.yaml").model
         for key, weights in network.named_parameters():
             if weights.ndim == 1:
-                weights.data = torch.rand_like(weights) * 0.4 + (0.2 if key.endswith(("weight", "gamma")) else 0)
+                weights.data = torch.rand_like(weights) * 0.4 + (
+                    0.2 if key.endswith(("weight", "gamma")) else 0
+                )
             elif "dfl" not in key:
                 torch.nn.init.kaiming_uniform_(weights)
+        for boxes in getattr(network.model[-1], "one2one_cv2", ()):  # or most would be inside out
+            boxes[-1].bias.data += 2
         for module in network.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum = 1
@@ -167,8 +172,16 @@ def test_another_task_is_named(torch, ultralytics, tmp_path, name, task):
 
 def as_lists(result):
     boxes, points = result.boxes, result.keypoints
-    marks = {} if points is None else {"landmarks": points.xy.tolist(), "landmark_confidence": points.conf.tolist()}
-    return {"xyxy": boxes.xyxy.tolist(), "confidence": boxes.conf.tolist(), "class_id": boxes.cls.tolist()} | marks
+    marks = (
+        {}
+        if points is None
+        else {"landmarks": points.xy.tolist(), "landmark_confidence": points.conf.tolist()}
+    )
+    return {
+        "xyxy": boxes.xyxy.tolist(),
+        "confidence": boxes.conf.tolist(),
+        "class_id": boxes.cls.tolist(),
+    } | marks
 
 
 def test_their_package_runs_a_decoded_export(ultralytics, corpus, tmp_path):

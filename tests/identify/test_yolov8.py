@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from detsdk import Detector, export_model
+from detsdk import Detector, detect_tiled, export_model
 from detsdk.errors import ExportError, OptionError, UnsupportedModelError
 from detsdk.graph.builder import GraphBuilder
 
@@ -36,9 +36,16 @@ def test_boxes_classes_and_keypoints(tmp_path, points, per_point):
     assert (found.xyxy.tolist(), found.confidence[0]) == ([[52, 24, 132, 64]], pytest.approx(0.8))
     expected = [[[88 + 2 * point, 40 + 2 * point] for point in range(points)]] if points else None
     assert found.to_dict()["landmarks"] == expected
+    assert found.to_dict()["landmark_confidence"] == ([[0.5] * points] if per_point == 3 else None)
 
 
-@pytest.mark.parametrize("metadata", [{"task": "segment"}, {"task": "obb"}, {"end2end": "True"}])
+def test_tiles_keep_the_scores_of_keypoints(tmp_path):
+    detector = Detector.from_file(model_file(tmp_path / "m.onnx", 17))
+    found = detect_tiled(detector, np.zeros((300, 400, 3), np.uint8))
+    assert len(found) > 1 and found.landmark_confidence.tolist() == [[0.5] * 17] * len(found)
+
+
+@pytest.mark.parametrize("metadata", [{"task": "segment"}, {"task": "obb"}])
 def test_other_tasks_are_refused(tmp_path, metadata):
     with pytest.raises(UnsupportedModelError, match=next(iter(metadata))):
         Detector.from_file(model_file(tmp_path / "m.onnx", **metadata))

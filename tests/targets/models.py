@@ -67,6 +67,7 @@ OPERATORS = {
     "dilated": lambda g, x: g.op("Conv", x, noise(4, 6, 3, 3), dilations=[2, 2]),
     "leaky-relu": lambda g, x: g.op("LeakyRelu", x, alpha=0.1),
     "hard-swish": lambda g, x: g.hard_swish(x),
+    "softmax": lambda g, x: g.op("Softmax", x, axis=-3),
     "relu6": lambda g, x: g.clip(x, 0, 6),
     "open-clip": lambda g, x: g.op("Clip", x, np.array(-0.5, np.float32)),
 }

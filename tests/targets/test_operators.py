@@ -10,6 +10,7 @@ from detsdk.export.targets.coreml import save_coreml
 from detsdk.export.targets.tnn import save_tnn
 from detsdk.export.targets.torchscript import save_torchscript
 from detsdk.formats import coreml, tnn, torchscript
+from detsdk.graph.attention import Attention
 from tests.targets.models import OPERATORS, PIXELS, graph_of, integers, lowered, noise, run, slice_of
 
 
@@ -50,9 +51,25 @@ def test_torchscript_on_pytorch_and_as_read(torch, model, tmp_path):
     assert_computes(run(torchscript.read(path)[0])["result"], model)
 
 
+def attention(graph, x):
+    form = Attention(heads=2, key_depth=3, value_depth=3, scale=1, areas=3)
+    return form.attend(graph.op, graph.op("Sigmoid", x), graph.op("Relu", x), x)
+
+
+def test_attention_in_coreml(coremltools, tmp_path):
+    save_coreml(lowered(model := graph_of(attention)), tmp_path / "a.mlpackage", {})
+    assert_computes(run(coreml.read(tmp_path / "a.mlpackage")[0])["result"], model)
+
+
+def test_attention_in_torchscript(torch, tmp_path):
+    test_torchscript_on_pytorch_and_as_read(torch, graph_of(attention), tmp_path)
+
+
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
+        (lambda g, x: g.op("Softmax", x, axis=0), "across the batch"),
+        (lambda g, x: g.op("MatMul", x, noise(14, 2)), "as many matrices"),
         (lambda g, x: g.op("Erf", x), "Erf.*no such operator"),
         (lambda g, x: g.op("Gather", x, integers(0, 3, 1, 4, 5, 2), axis=1), "unless it shuffles"),
         (lambda g, x: slice_of(g, x, 0, 6, 1, step=2), "unbroken range"),

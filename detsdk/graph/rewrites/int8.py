@@ -15,6 +15,7 @@ from detsdk.pipeline.activations import sigmoid
 _WEIGHT_LIMIT = 64
 _PIXEL_GRID, _GATE_GRID = Grid(1 / 255, 0), Grid(1 / 256, 0)
 _MOVES_VALUES = ("MaxPool", "Resize", "Slice", "Gather", "SpaceToDepth")
+_ATTENTION = ("Reshape", "Transpose", "MatMul", "Softmax")
 _CLAMPS = ("Relu", "Clip")
 # What becomes of a value that feeds one of these: SiLU and Hardswish.
 _GATES: dict[str, Callable[[Array], Array]] = {
@@ -29,7 +30,9 @@ def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
     nodes = [
         node
         for node in model.graph
-        if is_feature_map(node.outputs[0]) and not node.outputs[0].is_graph_output()
+        if is_feature_map(node.outputs[0])
+        and not node.outputs[0].is_graph_output()
+        and not _is_in_attention(node)
     ]
     grids = {image: _PIXEL_GRID}
     for node in nodes:
@@ -46,6 +49,12 @@ def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
     for value, grid in grids.items():
         _round_to(model, value, grid)
     tidy(model)
+
+
+def _is_in_attention(node: ir.Node) -> bool:
+    """Most of its weights are far below a 256th, and its softmax magnifies errors in queries and keys."""
+    readers = {reader.op_type for reader in node.outputs[0].consumers()}
+    return node.op_type in _ATTENTION or readers == {"Reshape"}
 
 
 def effect_of(value: ir.Value) -> Callable[[Array], Array]:
