@@ -16,6 +16,7 @@ SECTIONS = (
     "startup",
     "jobs",
     "accuracy",
+    "families",
     "starter",
     "anonymising",
     "nnie",

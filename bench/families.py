@@ -1,0 +1,45 @@
+"""What other people's files of each family score, loaded with no arguments."""
+
+import time
+from collections.abc import Iterator
+
+from bench.scores import coco, wider
+from bench.starter import landmark_error
+from bench.workspace import Workspace
+from detsdk import Detector
+
+FILES = (
+    "other-families/yolox-nano.onnx",
+    "wild/yolox-nano-focus.param",
+    "wild/yolov6-lite-s.param",
+    "wild/nanodet-m.param",
+    "wild/nanodet-plus-416.param",
+    "wild/picodet-s-320.onnx",
+    "wild/fastestdet.onnx",
+    "wild/scrfd-500m-bnkps.onnx",
+    "wild/scrfd-2.5g-kps.param",
+    "other-families/yunet.onnx",
+    "wild/retinaface-mnet025.onnx",
+    "wild/ultraface-slim320.mnn",
+)
+_SETTINGS = {"confidence": 0.02, "iou": 0.45, "multi_label": False}
+
+
+def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
+    yield "File", "Size", "Score", "Landmark error", "First load, CPU s"
+    for file in FILES:
+        start = time.process_time()
+        with Detector.from_file(workspace.corpus / "models" / file, threads=1) as detector:
+            seconds, size = time.process_time() - start, detector.size
+            if len(detector.spec.names) > 1:
+                score = f"{float(coco(workspace, detector, **_SETTINGS)[1]):.1f}"
+            else:
+                score = " / ".join(wider(workspace, detector, **_SETTINGS))
+            error = detector.spec.landmarks and landmark_error(detector, workspace.corpus / "landmarks")
+            yield (
+                f"`{file.partition('/')[2]}`",
+                size if isinstance(size, int) else "x".join(map(str, size)),
+                score,
+                f"{100 * error:.1f} %" if error else "",
+                f"{seconds:.1f}",
+            )
