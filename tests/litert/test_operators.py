@@ -136,3 +136,12 @@ def test_channels_keep_their_order_through_any_chain_of_shuffles(chain):
     model = graph_of(build)
     found = on_litert(translate(lowered(model), any_canvas=True))
     np.testing.assert_allclose(found, run(model)["result"], rtol=1e-3, atol=1e-3)
+
+
+def test_a_map_that_is_odd_on_one_canvas_and_even_on_another():
+    model = graph_of(lambda g, x: g.op("Conv", x, noise(4, 6, 3, 3), strides=[2, 1], pads=[1] * 4))
+    graph = translate(lowered(model), any_canvas=True, canvas_multiple=1)
+    for side in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        side.dim_param = "free"
+    even = LARGER[:, :, :12]
+    np.testing.assert_allclose(on_litert(graph, even), run(model, even.copy())["result"], atol=1e-4)

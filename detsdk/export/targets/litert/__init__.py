@@ -21,7 +21,7 @@ def write(job: Job) -> Written:
         )
     side = round_up(spec.long_side, spec.alignment)
     set_size(job.graph, spec.size or (side, side))
-    graph = translate(lower(job.graph, "LiteRT", job.trunk), any_canvas=spec.size is None)
+    graph = translate(lower(job.graph, "LiteRT", job.trunk), spec.size is None, spec.alignment)
     if spec.precision == "fp16":
         halve_weights(graph)
     elif spec.precision == "int8":

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.graph.steps import Shape
+from detsdk.graph.steps import Pair, Shape
 
 
 class HoldsSizeError(Exception):
@@ -45,10 +45,16 @@ class Graph:
     outputs: list[Tensor] = field(default_factory=list)
     any_canvas: bool = False
     """Set if no operator holds the input's height or width, so that the runtime may resize it."""
+    canvas_multiple: int = 32
 
     def add(self, kind: str, inputs: list[Tensor], shape: Shape, **options: Any) -> Tensor:
         self.operators.append(Operator(kind, inputs, Tensor(tuple(map(int, shape))), options))
         return self.operators[-1].output
+
+    def strides_evenly(self, source: Tensor, strides: Pair) -> bool:
+        """Whether such steps leave the same remainder of `source` on every canvas that the graph will meet."""
+        pixels = max(strides) * self.input.shape[1] / source.shape[1]
+        return not self.any_canvas or max(strides) == 1 or self.canvas_multiple % pixels == 0
 
     def hold_size(self) -> None:
         if self.any_canvas:

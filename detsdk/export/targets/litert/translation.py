@@ -19,9 +19,9 @@ _TAKES_ACTIVATION = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "MUL")
 _FUSED = "fusedActivationFunction"
 
 
-def translate(network: Network, any_canvas: bool) -> Graph:
+def translate(network: Network, any_canvas: bool, canvas_multiple: int = 32) -> Graph:
     """Outputs of four axes come out with their channels last."""
-    translator = _Translator(network, any_canvas)
+    translator = _Translator(network, any_canvas, canvas_multiple)
     for step in translator.steps:
         try:
             translator.add(step)
@@ -39,9 +39,12 @@ def translate(network: Network, any_canvas: bool) -> Graph:
 
 
 class _Translator:
-    def __init__(self, network: Network, any_canvas: bool) -> None:
+    def __init__(self, network: Network, any_canvas: bool, canvas_multiple: int) -> None:
         image = Tensor(_permuted(network.input_shape, _CHANNELS_LAST), name=network.input)
-        self._graph, self._outputs = Graph(image, any_canvas=any_canvas), network.outputs
+        self._graph, self._outputs = (
+            Graph(image, any_canvas=any_canvas, canvas_multiple=canvas_multiple),
+            network.outputs,
+        )
         self._gatherer = Gatherer(self._graph)
         self._maps: dict[str, Channels] = {network.input: channels_of(image)}
         self._tables: dict[str, Tensor] = {}

@@ -20,7 +20,8 @@ def convolve(graph: Graph, source: Tensor, conv: Convolution, sides: Pair) -> Te
         )
     weights, strides = conv.weights.transpose(0, 2, 3, 1), conv.strides
     extent = (np.array(weights.shape[1:3]) - 1) * conv.dilations + 1
-    padding = "SAME" if _is_same(source, extent, strides, conv.padding, sides) else "VALID"
+    same = _is_same(source, extent, strides, conv.padding, sides) and graph.strides_evenly(source, strides)
+    padding = "SAME" if same else "VALID"
     if padding == "VALID" and any(conv.padding):  # the delegate folds this into the convolution
         widths = [(0, 0), *((side, side) for side in conv.padding), (0, 0)]
         source = graph.add(
@@ -48,6 +49,8 @@ def convolve(graph: Graph, source: Tensor, conv: Convolution, sides: Pair) -> Te
 
 def max_pool(graph: Graph, source: Tensor, pool: MaxPool, sides: Pair) -> Tensor:
     """LiteRT pads with zeros or not at all. Repeating the edge in place of padding changes no maximum."""
+    if not graph.strides_evenly(source, pool.strides):
+        graph.hold_size()
     same = _is_same(source, np.array(pool.kernel), pool.strides, pool.padding, sides)
     for axis in () if same else (1, 2):
         kernel, stride, before = pool.kernel[axis - 1], pool.strides[axis - 1], pool.padding[axis - 1]
