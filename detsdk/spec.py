@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -101,7 +102,7 @@ class Head:
         """Without anchors, a cell makes one prediction and its stride stands in."""
         return self.anchors[level] if self.anchors else ((self.strides[level], self.strides[level]),)
 
-    @property
+    @cached_property
     def widths(self) -> tuple[int, ...]:
         """The values per prediction in each tensor of a stride."""
         ends = {part.output: part.end for part in sorted(self.parts.values(), key=lambda part: part.end)}

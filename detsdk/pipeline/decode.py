@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from detsdk.arrays import Array, Cells, Floats, Indices, Size
 from detsdk.pipeline.activations import ACTIVATIONS, cutoff
 from detsdk.pipeline.box_codes import BOX_CODES, POINT_CODES, Prior
 from detsdk.pipeline.layouts import grid_of, level_views
-from detsdk.spec import Head, Part
+from detsdk.spec import Anchors, Head, Part
 
 EVERY_PREDICTION = -1.0
 """A threshold that keeps them all, in the order stride, anchor, y, x."""
@@ -36,6 +37,8 @@ class Candidates:
         if self.objectness is None:
             return self.class_scores
         first, second = head.score_powers
+        if first == second == 1:
+            return self.objectness * self.class_scores
         return self.objectness**first * self.class_scores**second
 
 
@@ -51,40 +54,59 @@ def decode(
 ) -> Candidates:
     """The predictions for one image whose confidence may exceed `threshold`."""
     screen, least = screening(head, threshold)
-    values, geometry, anchors = [], [], []
-    for level, (views, held) in enumerate(_levels(outputs, head, canvas)):
-        stride, scores = head.strides[level], views[screen.output][..., screen.start : screen.end]
+    sizes = None if head.layout == "final" else head.anchors
+    priors, columns = _priors(head.strides, sizes, canvas)
+    found = []
+    for level, views, held in _levels(outputs, head, canvas):
+        scores = views[screen.output][..., screen.start : screen.end]
         # NaN is kept, so that verification sees it.
         best = scores[..., 0] if screen.count == 1 else scores.max(axis=2)
-        anchor, cell = np.divmod(np.flatnonzero(~(best < least)), best.shape[1])
-        place = np.full((len(cell), 5), stride, np.float32)
-        place[:, 1], place[:, 0] = np.divmod(cell if held is None else held[cell], grid_of(canvas, stride)[0])
-        if head.anchors and head.layout != "final":
-            place[:, 3:] = np.asarray(head.anchors[level], np.float32)[anchor]
-        values.append([view[anchor, cell] for view in views])
-        geometry.append(place)
-        anchors.append(anchor)
-    tensors = [np.concatenate(levels, dtype=np.float32) for levels in zip(*values, strict=True)]
-    place = np.concatenate(geometry)
+        anchor, cell = np.divmod((~(best < least)).ravel().nonzero()[0], best.shape[1])
+        prior = priors[level].take(anchor, axis=0, mode="clip")
+        prior[:, 1], prior[:, 0] = np.divmod(cell if held is None else held[cell], columns[level])
+        found.append((anchor, prior, *(view[anchor, cell] for view in views)))
+    anchor, place, *tensors = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
+    tensors = [tensor.astype(np.float32, copy=False) for tensor in tensors]
     stored = {role: tensors[part.output][:, part.start : part.end] for role, part in head.parts.items()}
-    strides, sides = place[:, 2:3], np.full((len(place), 2), canvas, np.float32)
-    spread = sides / (np.ceil(sides / strides) * strides)
-    prior = Prior(place[:, :2] * strides, strides, place[:, 3:], sides, spread)
-    return _located(stored, head, np.concatenate(anchors), prior)
+    strides = place[:, 2:3]
+    return _located(
+        stored,
+        head,
+        anchor,
+        Prior(place[:, :2] * strides, strides, place[:, 3:5], place[:, 5:7], place[:, 7:]),
+    )
+
+
+@lru_cache(maxsize=64)
+def _priors(
+    strides: tuple[int, ...], anchors: Anchors | None, canvas: Size
+) -> tuple[list[Floats], list[int]]:
+    """Per stride, a row of `Prior`'s fields for each anchor, with the corner left at 0; and its cells across."""
+    tables, grids = [], [grid_of(canvas, stride) for stride in strides]
+    for level, (stride, grid) in enumerate(zip(strides, grids, strict=True)):
+        spread = np.divide(canvas, np.multiply(grid, stride))
+        sizes = anchors[level] if anchors else [(stride, stride)]
+        tables.append(np.array([(0, 0, stride, *size, *canvas, *spread) for size in sizes], np.float32))
+    return tables, [across for across, _ in grids]
 
 
 def _levels(
     outputs: Sequence[Array] | Sequence[Cells], head: Head, canvas: Size
-) -> list[tuple[list[Array], Array | None]]:
-    """Per stride, its tensors as (anchor, cell, value), and which cells those are if they are not all."""
+) -> list[tuple[int, list[Array], Array | None]]:
+    """Levels, each with its tensors as (anchor, cell, value), and which cells those are if they are not all."""
     if not (sparse := [item for item in outputs if isinstance(item, Cells)]):
-        return [(views, None) for views in level_views(list(map(np.asarray, outputs)), head, canvas)]
-    widths, count = head.widths, len(head.widths)
-    views = [
-        cells.values.reshape(-1, cells.values.shape[1] // width, width).transpose(1, 0, 2)
-        for cells, width in zip(sparse, widths * len(head.strides), strict=True)
-    ]
-    return [(views[start : start + count], sparse[start].places) for start in range(0, len(views), count)]
+        whole = level_views(list(map(np.asarray, outputs)), head, canvas)
+        return [(level, views, None) for level, views in enumerate(whole)]
+    widths = head.widths
+    levels: list[tuple[int, list[Array], Array | None]] = []
+    # Most levels of most pictures hold nothing, but an empty result still takes its shapes from one.
+    for start in [start for start in range(0, len(sparse), len(widths)) if len(sparse[start].places)] or [0]:
+        views = [
+            cells.values.reshape(-1, cells.values.shape[1] // width, width).transpose(1, 0, 2)
+            for cells, width in zip(sparse[start:], widths, strict=False)
+        ]
+        levels.append((start // len(widths), views, sparse[start].places))
+    return levels
 
 
 def _located(stored: dict, head: Head, anchor: Indices, prior: Prior) -> Candidates:  # type: ignore[type-arg]

@@ -7,7 +7,7 @@ import numpy as np
 from detsdk.arrays import Array, Floats, Size
 from detsdk.pipeline.activations import logit
 from detsdk.pipeline.decode import EVERY_PREDICTION, decode
-from detsdk.pipeline.layouts import cell_count
+from detsdk.pipeline.layouts import cell_count, grid_of
 from detsdk.spec import ModelSpec
 from detsdk.verification.agreement import Agreement
 from detsdk.verification.tolerances import Tolerance
@@ -52,7 +52,20 @@ def head_table(outputs: Sequence[Array], spec: ModelSpec, canvas: Size) -> tuple
         table[found.stride == step].reshape(-1, cell_count(canvas, step), table.shape[1])
         for step in spec.strides
     ]
+    if spec.layout == "decoded":
+        levels = [
+            _anchor_by_anchor(level, grid_of(canvas, step)[0])
+            for level, step in zip(levels, spec.strides, strict=True)
+        ]
     return levels, found.confidence(spec).max(axis=1)
+
+
+def _anchor_by_anchor(level: Floats, across: int) -> Floats:
+    """YOLOv5's TensorFlow export lists its rows cell by cell instead, which their centres show."""
+    anchors, cells, columns = level.shape
+    centres = np.stack(np.divmod(np.arange(cells), across)[::-1], axis=1) + 0.5
+    orders = level, level.reshape(cells, anchors, columns).transpose(1, 0, 2)
+    return min(orders, key=lambda order: np.abs(order[..., :2] - centres).mean())
 
 
 def compare_heads(

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from detsdk import Detector, evaluate_coco
+from detsdk import Detector, evaluate_coco, verify
 from detsdk.backends.litert import trial
 from detsdk.errors import DetsdkError, ModelFileError, UnsupportedModelError
 from detsdk.formats.litert.model import read_litert
+from tests.foreign import STRIDES, Editor
 from tests.litert.stock import save, unpacked
 from tests.matching import assert_among, assert_same
 
@@ -154,3 +155,14 @@ def test_published_files_score_as_their_authors_decoders_do(corpus, name, first,
     options = {"confidence": 0.02, "iou": 0.45, "multi_label": False}
     score = evaluate_coco(detector, corpus / "coco/images", corpus / "coco/instances.json", **options)
     assert score.points["map50"] >= map50
+
+
+def test_upstreams_order_of_rows_can_be_compared_with_the_source(starter, tmp_path):
+    editor, size = Editor(starter), (256, 192)
+    table, start, levels = editor.decoded(size), 0, []
+    for stride in STRIDES:
+        end = start + 3 * size[0] * size[1] // stride**2
+        by_anchor = editor.op("Reshape", editor.op("Slice", table, [start], [end], [1]), [1, 3, -1, 16])
+        levels.append(editor.op("Transpose", by_anchor, perm=[0, 2, 1, 3]))
+        start = end
+    assert verify(starter, editor.save(tmp_path / "by-cell.onnx", [editor.stacked(levels)], size)).passed

@@ -136,7 +136,7 @@ def _put_on(tensor: Tensor, grid: Grid) -> None:
 def _convert_between_kinds(graph: Graph) -> None:
     """Adds the operators that take image bytes to int8, and tensors into and out of the float32 parts."""
     signed = graph.input
-    graph.input = replace(signed, dtype=np.uint8, zero=signed.zero - _SIGNED)
+    graph.input = Tensor(signed.shape, np.uint8, name=signed.name, scales=np.array([_PIXEL_GRID.scale]))
     signed.name = None
     # The delegate has no QUANTIZE from uint8 to int8, but it makes one table look-up of this pair.
     floats = {signed: Tensor(signed.shape)}
