@@ -150,7 +150,7 @@ def test_an_argument_that_cannot_be_right_is_named(starter, options):
 def test_a_saved_spec_replaces_the_probe(starter, tmp_path):
     path = Editor(starter).save(tmp_path / "m.onnx")
     first = inspect_model(path, save=True, threads=1, size=416)
-    assert first["sources"]["anchors"] == "probe run: the face set fits"
+    assert first["sources"]["anchors"].startswith("probe run: the face set fits")
     assert json.loads((tmp_path / "m.onnx.spec.json").read_text())["anchors"] == FACE_ANCHORS.tolist()
     assert set(inspect_model(path, threads=1)["sources"].values()) == {"spec file m.onnx.spec.json"}
     assert Detector.from_file(path).size == 416

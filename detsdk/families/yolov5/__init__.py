@@ -3,9 +3,9 @@
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Family, Match
 from detsdk.families.probe import Probe
-from detsdk.families.yolov5.anchors import KNOWN_ANCHORS
 from detsdk.families.yolov5.decoded import decoded_rows
 from detsdk.families.yolov5.head import find_heads
+from detsdk.families.yolov5.known_anchors import KNOWN_ANCHORS
 from detsdk.families.yolov5.raw import raw_heads
 
 

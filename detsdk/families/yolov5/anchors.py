@@ -1,78 +1,86 @@
-"""Establishes a raw-head model's anchors by measurement.
+"""Establishes a raw-head model's anchors: as given, as solved from photographs, or as a known set that fits."""
 
-The anchors of one cell are trained on the same objects, so the right anchors make them decode to the
-same size. That fixes their ratios.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from detsdk.arrays import Floats
-from detsdk.families.yolov5.head import OBJECTNESS, SIZE
-from detsdk.pipeline.activations import sigmoid
-from detsdk.spec import Anchors
+from detsdk.errors import IdentificationError
+from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.families.probe import Probe
+from detsdk.families.yolov5.known_anchors import KNOWN_ANCHORS, measure_ratios, misfit
+from detsdk.families.yolov5.solving import Solution, solve
+from detsdk.families.yolov5.solving.judging import judge
+from detsdk.spec import DEFAULT_LONG_SIDE, Anchors, Head
 
-KNOWN_ANCHORS: dict[str, Anchors] = {
-    "coco": (
-        ((10, 13), (16, 30), (33, 23)), ((30, 61), (62, 45), (59, 119)), ((116, 90), (156, 198), (373, 326)),
-    ),
-    "coco-p6": (
-        ((19, 27), (44, 40), (38, 94)), ((96, 68), (86, 152), (180, 137)),
-        ((140, 301), (303, 264), (238, 542)), ((436, 615), (739, 380), (925, 792)),
-    ),
-    "face": (
-        ((4, 5), (8, 10), (13, 16)), ((23, 29), (43, 55), (73, 105)), ((146, 217), (231, 300), (335, 433)),
-    ),
-    "face-p6": (
-        ((6, 7), (9, 11), (13, 16)), ((18, 23), (26, 33), (37, 47)),
-        ((54, 67), (77, 104), (112, 154)), ((174, 238), (258, 355), (445, 568)),
-    ),
-    "blazeface": (((5, 6), (10, 13), (21, 26)), ((55, 72), (225, 304), (438, 553))),
-}  # fmt: skip
+log = logging.getLogger("detsdk")
 
-# These limits pass the public YOLOv5, YOLO5Face and YOLOv5-Lite files, and fail the same with shifted anchors.
-_CELLS_PER_RATIO = 20
-# Errors are in natural logs. Where a model sees nothing, each anchor drifts towards its own size, so
-# the tolerance widens as objectness falls, and ratios measured below _SURE_LOGIT do not count.
-_TOLERANCE, _TOLERANCE_PER_LOGIT, _SURE_LOGIT = 0.07, 0.03, -3.0
-# A model that is sure of nothing must instead match closely on its best few ratios.
-_FEWEST_SURE, _FALLBACK_RATIOS, _FALLBACK_TOLERANCE = 2, 4, 0.12
+_DOUBTFUL_MISFIT = 2  # twice the tolerance, since the caller's word outranks a probe
+_MOST_PHOTOGRAPHS = 60
+_MOST_UNCERTAINTY = 0.08
+_OTHER_REMEDIES = "or load the .pt that it came from; or pass anchors= (--anchors) in pixels"
 
 
-@dataclass(frozen=True)
-class Ratio:
-    """How much larger anchor `index + 1` of a level is than anchor `index`."""
+def establish(
+    probe: Probe, head: Head, levels: Sequence[Floats], arguments: Arguments
+) -> tuple[Anchors, str]:
+    """The anchors and their source. `levels` are the probe's (anchor, cell, value) logits for each stride."""
+    shape = (len(levels), len(levels[0]), 2)
+    ratios = measure_ratios(levels)
+    if arguments.anchors:
+        anchors = arguments.anchors_for(*shape[:2])
+        if ratios and misfit(anchors, ratios) > _DOUBTFUL_MISFIT:
+            log.warning("Using the anchors given, although a probe suggests that the model has others.")
+        return anchors, ARGUMENT
 
-    level: int
-    index: int
-    log_ratio: Floats
-    objectness_logit: float
+    known = {name: anchors for name, anchors in KNOWN_ANCHORS.items() if np.shape(anchors) == shape}
+    count = min(len(probe.photographs), _MOST_PHOTOGRAPHS)
+    if count and (solution := _solved(probe, head, shape[1], count)).uncertainty <= _MOST_UNCERTAINTY:
+        return _measured(solution, known, shape, count)
+
+    fitting = [name for name, anchors in known.items() if misfit(anchors, ratios) < 1]
+    verdict = judge(probe, replace(head, anchors=known[fitting[0]])) if len(fitting) == 1 else "wrong"
+    if verdict != "wrong":
+        doubt = (
+            " in its ratios; its scale is assumed, and images= would measure it"
+            if verdict == "unsure"
+            else ""
+        )
+        return known[fitting[0]], f"probe run: the {fitting[0]} set fits{doubt}"
+    if count:
+        raise IdentificationError(
+            f"The model has anchors of its own, and it finds too little in these pictures to solve them. "
+            f"Give images= (--images) more pictures, with large, whole objects of its classes; {_OTHER_REMEDIES}."
+        )
+    raise IdentificationError(
+        "The model's raw heads carry no anchors, and a probe fits none of the known sets, so it has anchors of its "
+        "own. To solve them, pass images= (--images) with a folder of 20 or more typical pictures, which need no "
+        f"labels; {_OTHER_REMEDIES}."
+    )
 
 
-def measure_ratios(levels: Sequence[Floats]) -> list[Ratio]:
-    """From (A, cells, 5 or more) logits per stride, surest first."""
-    ratios = []
-    for level, head in enumerate(levels):
-        for index, (first, second) in enumerate(pairwise(head)):
-            lower = np.minimum(first[:, OBJECTNESS], second[:, OBJECTNESS])
-            best = np.argsort(-lower)[:_CELLS_PER_RATIO]
-            logs = 2 * np.log(sigmoid(first[best, SIZE]) / sigmoid(second[best, SIZE]))
-            ratios.append(Ratio(level, index, np.median(logs, axis=0), float(np.median(lower[best]))))
-    return sorted(ratios, key=lambda ratio: -ratio.objectness_logit)
+def _solved(probe: Probe, head: Head, per_cell: int, count: int) -> Solution:
+    probe = probe.at((DEFAULT_LONG_SIDE, DEFAULT_LONG_SIDE)) or probe
+    spread = np.linspace(0, len(probe.photographs) - 1, count).astype(int).tolist()
+    return solve(probe, head, per_cell, (probe.on_canvas(probe.photographs[index]) for index in spread))
 
 
-def misfit(anchors: Anchors, ratios: Sequence[Ratio]) -> float:
-    """The worst error as a share of its tolerance: the anchors fit if this is under 1."""
-    steps = np.diff(np.log(anchors), axis=1)
-    limits = [
-        _TOLERANCE + _TOLERANCE_PER_LOGIT * max(0, -ratio.objectness_logit)
-        for ratio in ratios
-        if ratio.objectness_logit > _SURE_LOGIT
-    ]
-    if len(limits) < _FEWEST_SURE:
-        limits = [_FALLBACK_TOLERANCE] * _FALLBACK_RATIOS
-    errors = (np.abs(ratio.log_ratio - steps[ratio.level, ratio.index]).max() for ratio in ratios)
-    return float(max((error / limit for error, limit in zip(errors, limits, strict=False)), default=np.inf))
+def _measured(
+    solution: Solution, known: Mapping[str, Anchors], shape: tuple[int, int, int], count: int
+) -> tuple[Anchors, str]:
+    for name, anchors in known.items():
+        if solution.allows(anchors):
+            return anchors, f"measured on {count} pictures: the {name} set fits"
+    if not solution.seen.all():
+        raise IdentificationError(
+            f"The model has anchors of its own, and {np.count_nonzero(~solution.seen)} of them found nothing in the "
+            f"{count} pictures, at any size. Give images= (--images) more varied pictures; {_OTHER_REMEDIES}."
+        )
+    levels = solution.anchors.reshape(shape).round(2).tolist()
+    return (
+        tuple(tuple((width, height) for width, height in level) for level in levels),
+        f"solved from {count} pictures, each to within about {math.ceil(100 * solution.uncertainty)} %",
+    )

@@ -1,31 +1,24 @@
 """Recognises raw YOLOv5 heads, and measures what their shapes cannot tell."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 
 from detsdk.arrays import Floats
 from detsdk.errors import IdentificationError, OptionError
-from detsdk.families.arguments import ARGUMENT, Arguments
+from detsdk.families.arguments import Arguments
 from detsdk.families.family import Match
 from detsdk.families.probe import Outputs, Probe, are_probabilities
 from detsdk.families.shapes import ANCHORS_PER_CELL, Arrangement, per_stride, tilings
-from detsdk.families.yolov5 import anchors as measured
-from detsdk.families.yolov5 import scale
+from detsdk.families.yolov5.anchors import establish
 from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe
 from detsdk.pipeline.activations import logit, sigmoid
-from detsdk.pipeline.decode import decode
-from detsdk.pipeline.generated import lone_shapes
 from detsdk.pipeline.layouts import level_views
-from detsdk.spec import Anchors, Head
-
-log = logging.getLogger("detsdk")
+from detsdk.spec import Head
 
 _FEWEST_VALUES = AFTER_OBJECTNESS + 1
 # Training starts the objectness near -5 and the offsets at 0, and most cells stay there.
-_MOSTLY_ABSENT_LOGIT, _CENTRED_LOGIT = -2, 1
-_DOUBTFUL_MISFIT = 2  # twice the tolerance, since the caller's word outranks a probe
+_MOSTLY_ABSENT_LOGIT, _CENTRED_LOGIT = -2, 1.5
 _SUREST_ROWS = 200
 _CLASS_SUM_LIMIT = 1.4  # class scores sum to about 1; each landmark pair read as classes adds about 1 more
 _INSIDE_THE_BOX = 1.2  # landmark offsets, as a share of the box's side
@@ -53,7 +46,7 @@ def raw_heads(probe: Probe, arguments: Arguments) -> Match | str | None:
     landmarks = _landmark_count(surest, arguments)
     facts = describe(surest.shape[1] - AFTER_OBJECTNESS - 2 * landmarks, landmarks, heads.layout, activation)
     head = Head(outputs=heads.outputs, strides=heads.strides, **facts)
-    anchors, source = _anchors(probe, head, levels, arguments)
+    anchors, source = establish(probe, head, levels, arguments)
     return Match(replace(head, anchors=anchors), {"anchors": source})
 
 
@@ -105,7 +98,8 @@ def _anchors_per_cell(probe: Probe, heads: Arrangement, arguments: Arguments) ->
         return count
     # Cut in the right places, every piece starts with two centred offsets and has a mostly absent object.
     for count in sorted(counts, reverse=True):
-        typical = np.median(_views(probe.first, probe, heads, count)[0][..., :AFTER_OBJECTNESS], axis=1)
+        levels = _views(probe.first, probe, heads, count)
+        typical = np.median([np.median(level[..., :AFTER_OBJECTNESS], axis=1) for level in levels], axis=0)
         if are_probabilities(typical):
             typical = logit(typical)
         if (np.abs(typical[:, :2]) < _CENTRED_LOGIT).all() and (
@@ -151,37 +145,4 @@ def _landmark_count(surest: Floats, arguments: Arguments) -> int:
     raise IdentificationError(
         f"A probe cannot tell how many of the {tail.shape[1]} values after the objectness are landmarks. "
         "Pass landmarks= (--landmarks), such as 0 or 5."
-    )
-
-
-def _anchors(probe: Probe, head: Head, levels: list[Floats], arguments: Arguments) -> tuple[Anchors, str]:
-    ratios = measured.measure_ratios(levels)
-    shape = (len(levels), len(levels[0]), 2)
-    if arguments.anchors:
-        anchors = arguments.anchors_for(*shape[:2])
-        if ratios and measured.misfit(anchors, ratios) > _DOUBTFUL_MISFIT:
-            log.warning("Using the anchors given, although a probe suggests that the model has others.")
-        return anchors, ARGUMENT
-    fitting = [
-        (name, anchors)
-        for name, anchors in measured.KNOWN_ANCHORS.items()
-        if np.shape(anchors) == shape and measured.misfit(anchors, ratios) < 1
-    ]
-    if len(fitting) == 1 and not _scale_is_wrong(probe, replace(head, anchors=fitting[0][1])):
-        return fitting[0][1], f"probe run: the {fitting[0][0]} set fits"
-    raise IdentificationError(
-        "The model's raw heads carry no anchors, and a probe fits none of the known sets, so it probably has "
-        "anchors of its own. Pass anchors= (--anchors) in pixels, or load or export the .pt that it came from."
-    )
-
-
-def _scale_is_wrong(probe: Probe, head: Head) -> bool:
-    def rows(outputs: Outputs) -> list[Floats]:
-        found = decode([outputs[name] for name in head.outputs], head, probe.canvas, scale.SURE_OBJECTNESS)
-        table = np.hstack([found.centre, found.size, np.asarray(found.objectness)])
-        return [table[found.stride == stride] for stride in head.strides]
-
-    scenes = (lone_shapes(probe.canvas, seed) for seed in range(max(2, len(probe.runs) // 2)))
-    return scale.strides_disagree([rows(outputs) for outputs in probe.runs]) or scale.shapes_disagree(
-        (np.concatenate(rows(probe.run(scene.picture))), scene.boxes) for scene in scenes
     )

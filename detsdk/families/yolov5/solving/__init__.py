@@ -1,0 +1,86 @@
+"""Measures a raw-head model's anchors on pictures that have no labels.
+
+A box's centre is decoded without any anchor, while its size is a factor times one. From that, `ratios`
+finds the anchors up to one scale per axis, and `scale` finds those two. Anchors are (anchor, axis) arrays
+here, with the strides' anchors one after another.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.families.probe import Probe
+from detsdk.families.yolov5.solving.ratios import fit_ratios
+from detsdk.families.yolov5.solving.scale import measure_scale
+from detsdk.families.yolov5.solving.sheets import Specimen, sheets, specimens
+from detsdk.families.yolov5.solving.sightings import Viewer
+from detsdk.spec import Anchors, Head
+
+_MOST_SPECIMENS, _SHEETS_PER_SIZE = 72, 4
+_SHOWN_SIZES, _SMALLEST_SHOWN, _LARGEST_SHOWN = 9, 10, 0.75  # a count, pixels, and a share of the canvas
+_CUT_SIZES = (110, 84, 150)
+_FEWEST_CUT, _RESAMPLES = 6, 200
+_METHOD_ERROR = 0.03  # what is left with any number of pictures, since no model draws its boxes exactly
+
+
+@dataclass(frozen=True)
+class Solution:
+    anchors: Array
+    """In pixels."""
+    seen: Array
+    """Whether each anchor saw enough to be measured."""
+    uncertainty: float
+    """The share by which any one value may be off."""
+
+    def allows(self, anchors: Anchors) -> bool:
+        errors = np.log(self.anchors / np.reshape(anchors, (-1, 2)))[self.seen]
+        return 2 * len(errors) > len(self.anchors) and bool(np.abs(errors).max() < self.uncertainty)
+
+
+def solve(probe: Probe, head: Head, per_cell: int, pictures: Iterable[Array]) -> Solution:
+    """`pictures` are of the probe's canvas."""
+    viewer = Viewer(probe, head, per_cell)
+    usual = np.multiply.outer(head.strides, np.geomspace(1.5, 6, per_cell))
+    anchors = np.log(usual.reshape(-1, 1).repeat(2, axis=1))
+    originals = [viewer.look(picture) for picture in pictures]
+
+    # A rough solution first, because what counts as near, and how large to show an object, depend on it.
+    anchors, _ = fit_ratios(originals, anchors)
+    anchors += _scale(viewer, specimens(originals, anchors)[: _MOST_SPECIMENS // 2], anchors, _CUT_SIZES[:1])[
+        0
+    ]
+
+    shown = specimens(originals, anchors)[:_MOST_SPECIMENS]
+    resized = [
+        viewer.look(sheet.picture)
+        for size in np.geomspace(_SMALLEST_SHOWN, _LARGEST_SHOWN * min(probe.canvas), _SHOWN_SIZES)
+        for sheet in islice(sheets(shown, size, probe.canvas, probe.feed.fill), _SHEETS_PER_SIZE)
+    ]
+    for _ in range(2):
+        anchors, seen = fit_ratios(originals + resized, anchors)
+    scale, error = _scale(viewer, specimens(originals, anchors)[:_MOST_SPECIMENS], anchors, _CUT_SIZES)
+    return Solution(np.exp(anchors + scale), seen, _METHOD_ERROR + 2 * float(error.max()))
+
+
+def _scale(viewer: Viewer, shown: Sequence[Specimen], anchors: Array, sizes: Sequence[int]) -> Array:
+    """The log scale of each axis, and its standard error."""
+    by_specimen: tuple[dict[int, list[float]], ...] = ({}, {})
+    for size in sizes:
+        start = 0
+        for sheet in sheets(shown, size, viewer.probe.canvas, viewer.probe.feed.fill):
+            for tile, axis, scale in measure_scale(viewer, sheet, anchors):
+                by_specimen[axis].setdefault(start + tile, []).append(scale)
+            start += len(sheet.tiles)
+    return np.array([_median_and_error(list(axis.values())) for axis in by_specimen]).T
+
+
+def _median_and_error(groups: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The cuts of one object share its quirks, so whole objects are resampled."""
+    if len(groups) < _FEWEST_CUT:
+        return 0, np.inf
+    draws = np.random.default_rng(0).integers(len(groups), size=(_RESAMPLES, len(groups)))
+    medians = [np.median(np.concatenate([groups[index] for index in draw])) for draw in draws]
+    return float(np.mean(medians)), float(np.std(medians))

@@ -1,0 +1,63 @@
+"""What a raw-head model sees in a picture, before its anchors are known."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detsdk.arrays import Array, Floats, Indices
+from detsdk.families.probe import Outputs, Probe
+from detsdk.pipeline.decode import decode
+from detsdk.spec import Head
+
+_LEAST_OBJECTNESS, _MOST_PREDICTIONS = 0.08, 800
+# As shares of an object's size: predictions this near belong to it, and those this near are averaged.
+_SAME_CLUSTER, _SAME_CENTRE, _SAME_LOG_SIZE = 0.3, 0.1, 0.3
+
+
+@dataclass(frozen=True)
+class Objects:
+    centre: Array
+    size: Array
+    objectness: Array
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """One picture's predictions, surest first."""
+
+    picture: Array
+    centre: Floats
+    log_factor: Floats
+    """What each multiplies its anchor by."""
+    anchor: Indices
+    """Counted through all the strides."""
+    objectness: Floats
+
+    def objects(self, log_anchors: Array) -> Objects:
+        """Each is a mean over the predictions that coincide, which is steadier than the surest of them."""
+        log_size = self.log_factor + log_anchors[self.anchor]
+        apart = (np.abs(self.centre[:, None] - self.centre) / np.exp(log_size)[:, None]).max(axis=2)
+        leaders = ~np.triu(apart < _SAME_CLUSTER, 1).any(axis=0)
+        unlike = np.abs(log_size[leaders, None] - log_size).max(axis=2)
+        weights = ((apart[leaders] < _SAME_CENTRE) & (unlike < _SAME_LOG_SIZE)) * self.objectness**2
+        weights /= weights.sum(axis=1, keepdims=True)
+        return Objects(weights @ self.centre, np.exp(weights @ log_size), self.objectness[leaders])
+
+
+class Viewer:
+    def __init__(self, probe: Probe, head: Head, per_cell: int) -> None:
+        self.probe, self._per_cell = probe, per_cell
+        self._head = replace(head, anchors=(((1, 1),) * per_cell,) * len(head.strides))
+
+    def look(self, picture: Array, outputs: Outputs | None = None) -> Sightings:
+        """`outputs` are those for `picture`, if it has been run already."""
+        outputs = outputs or self.probe.run(picture)
+        tensors = [outputs[name] for name in self._head.outputs]
+        found = decode(tensors, self._head, self.probe.canvas, _LEAST_OBJECTNESS)
+        objectness = np.asarray(found.objectness)[:, 0]
+        anchor = np.searchsorted(self._head.strides, found.stride) * self._per_cell + found.anchor
+        log_factor = np.log(np.maximum(found.size, 1e-3))
+        surest = np.argsort(-objectness)[:_MOST_PREDICTIONS]
+        return Sightings(
+            picture, found.centre[surest], log_factor[surest], anchor[surest], objectness[surest]
+        )
