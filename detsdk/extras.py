@@ -6,9 +6,11 @@ over a GPU build.
 
 import importlib
 import importlib.util
+import platform
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -30,6 +32,9 @@ EXTRAS = {
 }
 """Each extra's modules and their requirements. A test holds this equal to pyproject.toml."""
 
+COREML_REMEDY = "Use macOS or x86-64 Linux, with Python 3.13 or older."
+_ON_32_BIT_ARM = ("ncnn", "av")
+_NOT_ON_WINDOWS_ARM = ("ncnn", "pnnx", "MNN", "pi-heif")
 _INSTALL_PNNX = "pip install --no-deps pnnx"  # it asks for PyTorch, which its program does not use
 _WITH_LIBRARIES = {"onnxruntime-gpu": "onnxruntime-gpu[cuda,cudnn]"}
 _ONNXRUNTIME_BUILDS = (
@@ -68,7 +73,49 @@ def require_extras(task: str, extras: Iterable[str], pnnx: bool = False) -> None
         names.append("pnnx")
         commands.append(_INSTALL_PNNX)
     if names:
-        raise MissingDependencyError(f"{task} needs {', '.join(names)}. Run: {' && '.join(commands)}")
+        advice = wheel_advice(names) or f"Run: {' && '.join(commands)}"
+        raise MissingDependencyError(f"{task} needs {', '.join(names)}. {advice}")
+
+
+@contextmanager
+def importing(package: str) -> Iterator[None]:
+    """Around imports that need `package`, as pip names it: one that detsdk installs wherever it has a wheel."""
+    try:
+        yield
+    except MissingDependencyError:
+        raise
+    except ImportError as error:
+        advice = wheel_advice([package]) or f"Run: pip install {package}"
+        raise MissingDependencyError(
+            f"This needs {package}, which cannot be imported ({error}). {advice}"
+        ) from error
+
+
+def require_onnx() -> None:
+    """It is not imported, which would double the time of a first load."""
+    if not _is_installed("onnx"):
+        with importing("onnx"):
+            importlib.import_module("onnx")
+
+
+def wheel_advice(packages: Collection[str]) -> str | None:
+    """What to say in place of `pip install`, where that would start a compiler. It follows pyproject.toml's markers."""
+    machine = platform.machine()
+    if "coremltools" in packages and (
+        not (sys.platform == "darwin" or machine == "x86_64") or sys.version_info >= (3, 14)
+    ):
+        return f"It has no wheel for this platform. {COREML_REMEDY}"
+    if machine.startswith("armv") and (lacking := [name for name in packages if name not in _ON_32_BIT_ARM]):
+        return (
+            f"There is no 32-bit ARM wheel of {', '.join(lacking)}. Use your system's own package, or keep to "
+            "ncnn and .wk files, and to arrays."
+        )
+    # An x64 Python on such a PC names the same machine, but takes x64 wheels.
+    if "(ARM64)" in sys.version and (lacking := [name for name in packages if name in _NOT_ON_WINDOWS_ARM]):
+        return (
+            f"There is no Windows ARM wheel of {', '.join(lacking)}. Use an x64 Python, or another machine."
+        )
+    return None
 
 
 def pnnx_program() -> str | None:
@@ -92,7 +139,7 @@ def onnxruntime_advice(wanted: str | None = None) -> str:
     wanted = wanted or (installed or ["onnxruntime"])[-1]
     install = f'pip install "{_WITH_LIBRARIES.get(wanted, wanted)}"'
     if not installed:
-        return f"Run: {install}"
+        return wheel_advice([wanted]) or f"Run: {install}"
     # The builds share one folder. The last installed wins, and removing any takes the others' files too.
     mixed = f"{' and '.join(installed)} are installed over each other. " if len(installed) > 1 else ""
     return f"{mixed}Run: pip uninstall -y {' '.join(installed)} && {install}"

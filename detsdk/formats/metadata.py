@@ -8,6 +8,7 @@ from typing import Any
 
 from detsdk.arrays import Size
 from detsdk.errors import DetsdkError, LabelError, ModelFileError
+from detsdk.extras import importing
 from detsdk.files import read_text
 from detsdk.formats.mnn_file import BIZ_CODE_KEY
 
@@ -77,7 +78,8 @@ def read_names(path: Path) -> tuple[str, ...]:
 
 
 def _read_yaml(path: Path, failure: type[DetsdkError]) -> Any:
-    import yaml
+    with importing("pyyaml"):
+        import yaml
 
     text = read_text(path, failure)
     try:

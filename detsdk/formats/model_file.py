@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detsdk.errors import ModelFileError
+from detsdk.extras import require_onnx
 from detsdk.files import read_text
 from detsdk.formats.locate import insist_whole
 from detsdk.formats.spec_file import parse_spec
@@ -27,6 +28,8 @@ class ModelFile:
 def read_model(path: Path) -> ModelFile:
     """`path` is what `locate_model` gave. A spec beside the model overrides the one inside it."""
     insist_whole(path)
+    if format_of(path).runs_as_onnx:
+        require_onnx()
     reader, side = format_of(path).reader, spec_path(path)
     graph, spec = importlib.import_module(f"detsdk.{reader}").read(path) if reader else (None, None)
     if side.exists():

@@ -29,6 +29,10 @@ class Format:
     report: str | None = None
     """A module whose `describe(path)` and `render(description)` add to `inspect`, under its package's name."""
 
+    @property
+    def runs_as_onnx(self) -> bool:
+        return self.backend == "backends.ort" or self.emulates is not None
+
 
 FORMATS = {
     ".onnx": Format("formats.onnx_file", holds_spec=True, is_source=True),

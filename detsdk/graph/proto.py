@@ -15,8 +15,11 @@ from detsdk.arrays import Array
 
 if TYPE_CHECKING:
     from onnx import onnx_ml_pb2 as messages
+elif (_onnx := importlib.util.find_spec("onnx")) is None:
+    # As on 32-bit ARM, where no file is read as a graph. Annotations must still have something to name.
+    messages = type("Absent", (), {"__getattr__": lambda self, name: object})()
 else:
-    _folders = importlib.util.find_spec("onnx").submodule_search_locations
+    _folders = _onnx.submodule_search_locations
     _spec = importlib.machinery.PathFinder.find_spec("onnx.onnx_ml_pb2", _folders)
     messages = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(messages)

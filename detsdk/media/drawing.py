@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Indices
+from detsdk.extras import importing
 from detsdk.media.image import ImageLike, copy_to_paint_on
-from detsdk.media.libraries import cv2, importing
+from detsdk.media.libraries import cv2
 
 Colour = tuple[int, int, int]
 Points = dict[int, tuple[int, int]]

@@ -12,9 +12,9 @@ import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
+from detsdk.extras import importing
 from detsdk.files import PathLike
 from detsdk.media.folders import is_hidden, is_image, walk_files
-from detsdk.media.libraries import importing
 from detsdk.media.page import Page, check_size, split_alpha
 from detsdk.media.pixels import as_bgr
 from detsdk.outputs import write_bytes

@@ -14,7 +14,8 @@ from PIL import ExifTags, Image, JpegImagePlugin
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
-from detsdk.media.libraries import cv2, importing
+from detsdk.extras import importing
+from detsdk.media.libraries import cv2
 from detsdk.media.orientation import Orientation
 from detsdk.media.page import Page, check_size, split_alpha
 

@@ -1,24 +1,9 @@
-"""Detection on arrays needs none of OpenCV, Pillow and PyAV. One that is missing is an error on first use."""
+"""OpenCV, or where it has no wheel a stand-in that says so on first use. Detection on arrays does without it."""
 
 import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from detsdk.errors import MissingDependencyError
-
-
-@contextmanager
-def importing(package: str) -> Iterator[None]:
-    """Around imports that need `package`, as pip names it."""
-    try:
-        yield
-    except MissingDependencyError:
-        raise
-    except ImportError as error:
-        raise MissingDependencyError(
-            f"This needs {package}, which cannot be imported ({error}). Run: pip install {package}"
-        ) from error
+from detsdk.extras import importing
 
 
 class _MissingOpenCv:

@@ -15,10 +15,10 @@ from typing import Any, Self
 
 from detsdk.arrays import Array
 from detsdk.errors import DetsdkError, ImageError, OptionError
+from detsdk.extras import importing
 from detsdk.files import PathLike
 from detsdk.media.camera import Camera
 from detsdk.media.footage import Footage
-from detsdk.media.libraries import importing
 
 log = logging.getLogger("detsdk")
 

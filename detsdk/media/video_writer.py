@@ -13,10 +13,10 @@ from typing import Any, Self
 
 from detsdk.arrays import Array
 from detsdk.errors import OptionError, OutputError
+from detsdk.extras import importing
 from detsdk.files import PathLike
 from detsdk.media.footage import Footage
 from detsdk.media.image import copy_to_paint_on
-from detsdk.media.libraries import importing
 from detsdk.media.video_source import DamagedVideoError, VideoSource
 from detsdk.outputs import refuse_to_overwrite, replacing, scratch_folder
 

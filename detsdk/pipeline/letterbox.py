@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
+from detsdk.media.pixels import resized
 from detsdk.spec import ModelSpec
 
 
@@ -54,7 +54,7 @@ class Letterbox:
     def resize(self, image: Array, into: Array | None = None) -> Array:
         if self.inner == self.source:
             return image
-        return cv2.resize(image, self.inner, into, interpolation=cv2.INTER_LINEAR)
+        return resized(image, self.inner, into)
 
     def apply(self, image: Array, fill: int) -> Array:
         """The canvas as a BGR picture."""

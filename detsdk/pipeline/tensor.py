@@ -2,10 +2,10 @@
 
 import threading
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array
+from detsdk.media.pixels import as_grey, as_rgb, planes_of
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.spec import Preprocess
 
@@ -32,12 +32,12 @@ class TensorWriter:
             window = tensor[0][letterbox.window]  # OpenCV writes into it, row stride and all
             pixels = letterbox.resize(image, window)
             if self._feed.channel_order == "rgb":
-                cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, window)
+                as_rgb(pixels, window)
             elif pixels is not window:
                 window[:] = pixels
             return tensor
         pixels = letterbox.resize(image)
-        planes = [cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)] if self._feed.channels == 1 else cv2.split(pixels)
+        planes = [as_grey(pixels)] if self._feed.channels == 1 else planes_of(pixels)
         for channel, plane in enumerate(planes[::-1] if self._feed.channel_order == "rgb" else planes):
             window = (tensor[0, ..., channel] if self._channels_last else tensor[0, channel])[
                 letterbox.window

@@ -2,13 +2,13 @@
 
 from numbers import Integral
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
 from detsdk.media.image import ImageLike, copy_to_paint_on, load_image
+from detsdk.media.libraries import cv2
 from detsdk.options import checked_options
 
 ARCFACE_SIDE = 112

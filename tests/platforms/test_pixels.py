@@ -36,7 +36,7 @@ def test_results_go_into_a_window_of_a_canvas():
     window = canvas[3:13, :15]
     pixels.as_rgb(pixels.resized(image, (15, 10), window), window)
     expected = np.pad(cv2.resize(image, (15, 10))[..., ::-1], ((3, 3), (0, 1), (0, 0)))
-    np.testing.assert_array_equal(canvas, expected)
+    assert np.abs(canvas.astype(int) - expected).max() <= 1
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ from typing import Any, assert_never
 import numpy as np
 
 from detsdk.arrays import Array
+from detsdk.errors import MissingDependencyError
 from detsdk.export.targets import Job, Target, Written
+from detsdk.extras import COREML_REMEDY
 from detsdk.formats.coreml.package import import_coremltools
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
@@ -30,6 +32,10 @@ def write(job: Job) -> Written:
 def save_coreml(network: steps.Network, path: Path, metadata: dict[str, str], half: bool = False) -> None:
     """With `half`, all up to the heads is float16, which the Neural Engine needs."""
     tools = import_coremltools()
+    if tools.converters.mil.backend.mil.load.BlobWriter is None:
+        raise MissingDependencyError(
+            f"This coremltools was built without the library that writes weights. {COREML_REMEDY}"
+        )
     builder, oldest = tools.converters.mil.Builder, tools.target.iOS15
     build = builder.program(input_specs=[builder.TensorSpec(network.input_shape)], opset_version=oldest)
     # The name of this argument becomes that of the input.

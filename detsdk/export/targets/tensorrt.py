@@ -1,6 +1,5 @@
 """The ONNX graph that TensorRT builds well: a free batch, one decoded output and no computed shapes."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from detsdk.arrays import Size
 from detsdk.errors import InferenceError, VerificationError
 from detsdk.export.targets import Job, Target, Written, onnx
 from detsdk.export.writing import open_unsealed
+from detsdk.files import command_line
 from detsdk.graph.builder import INPUT_NAME
 from detsdk.graph.edit import bake_shapes, require_operators, set_size
 from detsdk.graph.rewrites.half import compute_in_float16
@@ -60,7 +60,7 @@ def _trtexec(model: Path, size: Size, channels: int) -> str:
     ]
     files = [f"--onnx={model}", f"--saveEngine={model.with_suffix('.engine')}"]
     # TensorRT 11 always takes its types from the graph, and 10 does so when asked.
-    return shlex.join(["trtexec", *files, *shapes, "--stronglyTyped"])
+    return command_line(["trtexec", *files, *shapes, "--stronglyTyped"])
 
 
 def _checked_batch(path: Path) -> Agreement:

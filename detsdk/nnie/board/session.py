@@ -15,7 +15,7 @@ from detsdk.errors import DetsdkError, DeviceError, InferenceError, UnsupportedM
 from detsdk.nnie.board import abi
 from detsdk.nnie.board.library import Library
 from detsdk.nnie.board.media import MEDIA_SYSTEM, Block
-from detsdk.nnie.emulator.quantiser import from_fixed_point
+from detsdk.nnie.fixed_point import from_fixed_point
 from detsdk.nnie.wk import CHIPS, WkHeader
 
 log = logging.getLogger("detsdk")

@@ -13,7 +13,8 @@ from onnx import helper, numpy_helper
 
 from detsdk.arrays import Array
 from detsdk.graph.builder import GraphBuilder, scalar
-from detsdk.nnie.emulator.quantiser import FIXED_POINT_ONE, LogCode
+from detsdk.nnie.emulator.quantiser import LogCode
+from detsdk.nnie.fixed_point import FIXED_POINT_ONE
 
 PEAKS = "detsdk/peaks"
 

@@ -1,4 +1,4 @@
-"""NNIE's number formats: sign and logarithm inside the network, 20.12 fixed point at its outputs."""
+"""NNIE's number format inside the network: a sign and a logarithm."""
 
 import math
 from dataclasses import dataclass
@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from detsdk.arrays import Array, Floats
-
-FIXED_POINT_ONE = 4096
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,3 @@ class LogCode:
 
 
 CODES = {"int8": LogCode(per_octave=16, levels=128), "int16": LogCode(per_octave=128, levels=1408)}
-
-
-def from_fixed_point(integers: Array) -> Floats:
-    return np.divide(integers, FIXED_POINT_ONE, dtype=np.float32)

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array
@@ -17,6 +16,7 @@ from detsdk.errors import DetsdkError, OptionError
 from detsdk.extras import require
 from detsdk.formats.identity import model_files
 from detsdk.media.image import load_image
+from detsdk.media.libraries import cv2
 from detsdk.pipeline.select import Selection
 from detsdk.tasks.evaluation import evaluate_dataset
 from detsdk.verification.compare import compare, precision_of
