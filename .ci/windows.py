@@ -9,7 +9,9 @@ from wheels import ROOT, WINDOWS
 
 TESTS = ("tests/platforms",)
 # NumPy needs Microsoft's C library, and Wine's C++ libraries corrupt that one's streams.
-_MICROSOFTS_OWN = "ucrtbase,vcruntime140,vcruntime140_1,vcomp140,msvcp140,msvcp140_1,msvcp140_2,msvcp140_atomic_wait"
+_MICROSOFTS_OWN = (
+    "ucrtbase,vcruntime140,vcruntime140_1,vcomp140,msvcp140,msvcp140_1,msvcp140_2,msvcp140_atomic_wait"
+)
 # Under Wine, Python cannot start with its output going straight to a file.
 _THROUGH_A_PIPE = ("bash", "-o", "pipefail", "-c", '"$@" 2>&1 | cat', "bash")
 

@@ -13,13 +13,14 @@ from detsdk.families import FAMILIES
 from detsdk.families.family import Cut
 from detsdk.formats.spec_file import contradiction
 from detsdk.graph.edit import copy_of, insert, set_outputs, static_shape, tidy
-from detsdk.graph.rewrites.head_weights import fold_scales, group_by_anchor
+from detsdk.graph.rewrites.head_weights import fold_scales, group_by_anchor, shrink_flat_maps
 from detsdk.pipeline.layouts import fits, grid_of
 from detsdk.spec import Head, ModelSpec, facts_of
 
 
 def cut_at_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> ModelSpec:
     """Needs static shapes, at `canvas`. Returns the spec of what is left."""
+    shrink_flat_maps(model)
     fold_scales(model)
     family, heads = FAMILIES[spec.family], _last_convolutions(model, spec)
     assert family.find_heads is not None
@@ -31,6 +32,10 @@ def cut_at_heads(model: ir.Model, spec: ModelSpec, canvas: Size) -> ModelSpec:
     if widths:
         cut = Cut(widths, canvas, partial(_outputs_for_zeros, model, spec))
         spec = replace(spec, **facts_of(family.find_heads(spec, cut), Head))
+        if len(widths) > len(spec.widths) == 1:  # a head that is its convolutions joined, as YOLOv7-face's is
+            levels = (heads[start : start + len(widths)] for start in range(0, len(heads), len(widths)))
+            heads = [insert(model, None, "Concat", *level, axis=1) for level in levels]
+            shapes = [(sum(widths), *shape[1:]) for shape in shapes[:: len(widths)]]
     if not widths or contradiction(spec) or len(heads) != len(spec.outputs) or not fits(spec, shapes, canvas):
         raise ExportError(
             f"The last convolutions give {shapes}, which are not the heads of {family.title} for the strides "

@@ -232,9 +232,11 @@ def test_fused_and_pruned_blocks(tmp_path):
 def test_a_grey_model_reaches_every_target(tmp_path, astronaut, target):
     if target == "torchscript":
         pytest.importorskip("torch.jit")
+    if target == "rknn":
+        pytest.skip("only a board loads the result")
     model = network([conv(1, 8, 6, 2, padding=2), *stem()[1:], BLOCKS["ReLU6"]], {3: 8})
     source = save(tmp_path / "grey.pt", {"model": model})
-    layout = {} if target == "tensorrt" else {"layout": "planes"}
+    layout = {"layout": "planes"} if "planes" in TARGETS[target].layouts else {}
     path = export_model(source, target, tmp_path / "out", size=(64, 64), **layout).path
     detector, image = Detector.from_file(path, threads=1), astronaut[::8, ::8]
     tensor, _ = detector.preprocess(image)

@@ -89,6 +89,9 @@ def test_at_its_own_confidence_most_boxes_lie_on_labelled_objects(corpus, file, 
         "wild/scrfd-2.5g-kps.param",
         "other-families/yunet.onnx",
         "wild/retinaface-mnet025.onnx",
+        "wild/yolov7-lite-e-face.param",
+        "wild/yolov7-lite-t-face.pt",
+        "wild/yolov8-lite-t-face.onnx",
     ],
 )
 def test_landmarks_lie_on_the_labelled_ones(corpus, file):

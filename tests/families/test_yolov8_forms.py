@@ -1,7 +1,6 @@
 """Every form in which a YOLOv8 head is published, against the formulas of its own package."""
 
 import numpy as np
-import onnx
 import pytest
 
 from detsdk import Detector, export_model, inspect_model

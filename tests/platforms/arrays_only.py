@@ -96,7 +96,9 @@ def check_the_rest_names_what_it_lacks(exports, picture, scratch):
 def main(exports, sdk):
     assert not any(map(find_spec, ABSENT))
     picture = np.load(exports / "pictures.npz")["picture"]
-    expected = {name: each["picture"] for name, each in json.loads((exports / "found.json").read_text()).items()}
+    expected = {
+        name: each["picture"] for name, each in json.loads((exports / "found.json").read_text()).items()
+    }
     with tempfile.TemporaryDirectory() as name:
         check_ncnn(exports, picture, expected)
         check_ncnn_without_a_spec(exports, picture, expected, Path(name))

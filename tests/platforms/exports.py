@@ -36,7 +36,10 @@ def make(folder, names=EXPORTS):
             "face-starter", target, folder / name, size=CANVAS, precision=precision, **options
         )
         with Detector.from_file(export.path, threads=1) as detector:
-            found[name] = {"picture": detector.detect(picture).to_dict(), "fitted": detector.detect(fitted).to_dict()}
+            found[name] = {
+                "picture": detector.detect(picture).to_dict(),
+                "fitted": detector.detect(fitted).to_dict(),
+            }
         assert [len(each["xyxy"]) for each in found[name].values()] == [1, 1]
     np.savez(folder / "pictures.npz", picture=picture, fitted=fitted)
     (folder / "found.json").write_text(json.dumps(found))

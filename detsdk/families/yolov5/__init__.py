@@ -1,4 +1,4 @@
-"""YOLOv5, and its forks that keep its head, such as YOLO5Face and YOLOv5-Lite."""
+"""YOLOv5, and its forks that keep its head, such as YOLO5Face, YOLOv5-Lite and YOLOv7."""
 
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Family, Match
@@ -13,4 +13,4 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
     return decoded_rows(probe, arguments) or raw_heads(probe, arguments)
 
 
-FAMILY = Family("yolov5", "YOLOv5 and YOLO5Face", _recognise, find_heads, named_anchors=KNOWN_ANCHORS)
+FAMILY = Family("yolov5", "YOLOv5, YOLO5Face and YOLOv7", _recognise, find_heads, named_anchors=KNOWN_ANCHORS)

@@ -1,6 +1,7 @@
 """Recognises YOLOv5 rows that the graph has already decoded."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,7 @@ def decoded_rows(probe: Probe, arguments: Arguments) -> Match | None:
             if (per_cell > 1 or arguments.anchors) and _follows_grid(
                 boxes, code, per_cell, strides, probe.canvas
             ):
-                landmarks = _leading_points(table[:, AFTER_OBJECTNESS:])
-                facts = describe(table.shape[1] - AFTER_OBJECTNESS - 2 * landmarks, landmarks, "decoded")
+                facts = _describe(table[:, AFTER_OBJECTNESS:])
                 facts["box_code"] = code
                 source = "applied inside the graph" if per_cell > 1 else ARGUMENT
                 return Match(Head(outputs=(name,), strides=strides, **facts), {"anchors": source})
@@ -51,15 +51,17 @@ def _follows_grid(table: Floats, code: str, per_cell: int, strides: Sequence[int
     )
 
 
-def _leading_points(columns: Floats) -> int:
-    """Landmarks are in pixels and come first; class scores are probabilities and come last."""
+def _describe(columns: Floats) -> dict[str, Any]:
+    """Landmarks are in pixels, and scores are probabilities."""
     in_pixels = [
         not are_probabilities(column) for column in np.stack([columns.min(0), columns.max(0)], axis=1)
     ]
-    count = sum(in_pixels)
-    if count % 2 or count == len(in_pixels) or not all(in_pixels[:count]):
-        raise UnsupportedModelError(
-            "The rows hold values that are neither landmarks nor class scores. Segmentation, pose and "
-            "rotated-box forks of YOLOv5 are not supported."
-        )
-    return count // 2
+    landmarks, classes = sum(in_pixels) // 2, in_pixels.count(False)
+    if classes and in_pixels == [True, True] * landmarks + [False] * classes:
+        return describe(classes, landmarks, "decoded")
+    if in_pixels == [False] + [True, True, False] * landmarks:
+        return describe(1, landmarks, "decoded", scored_points=True)
+    raise UnsupportedModelError(
+        "The rows hold values that are neither landmarks nor class scores. Segmentation and rotated-box "
+        "forks of YOLOv5 are not supported."
+    )

@@ -1,4 +1,7 @@
-"""For each anchor, a YOLOv5 prediction is a box, an objectness, YOLO5Face's landmarks, then class scores."""
+"""For each anchor, a YOLOv5 prediction is a box, an objectness, YOLO5Face's landmarks, then class scores.
+
+YOLOv7's keypoint heads put their one class first, and then points that each have a score.
+"""
 
 from typing import Any
 
@@ -18,26 +21,40 @@ _LEFT_TO_APPLY = {
 }
 
 
-def describe(classes: int, landmarks: int, layout: str, activation: str = "logits") -> dict[str, Any]:
+def describe(
+    classes: int, landmarks: int, layout: str, activation: str = "logits", scored_points: bool = False
+) -> dict[str, Any]:
     """The fields of a `Head` that follow from these."""
     decoded = layout == "decoded"
     scores, points = ("none", "none") if decoded else _LEFT_TO_APPLY[activation]
-    parts = pack(
-        box=(4, scores), objectness=(1, scores), points=(2 * landmarks, points), classes=(classes, scores)
-    )
-    codes = {"box_code": "pixels" if decoded else "bounded", "point_code": "pixels" if decoded else "anchors"}
-    return {"layout": layout, "landmarks": landmarks, "parts": parts, **codes}
+    if scored_points:
+        rest = {"classes": (classes, scores), "points": (3 * landmarks, points, scores)}
+    else:
+        rest = {"points": (2 * landmarks, points), "classes": (classes, scores)}
+    return {
+        "layout": layout,
+        "landmarks": landmarks,
+        "parts": pack(box=(4, scores), objectness=(1, scores), **rest),
+        "box_code": "pixels" if decoded else "bounded",
+        "point_code": "pixels" if decoded else "shifted_double_cells" if scored_points else "anchors",
+    }
 
 
-def landmarks_in(width: float, classes: int) -> int | None:
+def landmarks_in(width: float, classes: int, scored_points: bool = False) -> int | None:
     """Of a prediction with this many values. None if no number fits."""
-    landmarks, remainder = divmod(width - AFTER_OBJECTNESS - classes, 2)
+    landmarks, remainder = divmod(width - AFTER_OBJECTNESS - classes, 3 if scored_points else 2)
     return None if remainder or landmarks < 0 or classes < 1 else int(landmarks)
 
 
-def planes(classes: int, landmarks: int, strides: tuple[int, ...], anchors: Anchors | None) -> Head:
+def planes(
+    classes: int,
+    landmarks: int,
+    strides: tuple[int, ...],
+    anchors: Anchors | None,
+    scored_points: bool = False,
+) -> Head:
     """The head convolutions, as they are trained."""
-    facts = describe(classes, landmarks, "planes")
+    facts = describe(classes, landmarks, "planes", scored_points=scored_points)
     return Head(outputs=head_names(strides, facts["parts"]), strides=strides, anchors=anchors, **facts)
 
 
@@ -48,4 +65,5 @@ def find_heads(spec: ModelSpec, cut: Cut) -> Head:
         levels = level_views(cut.outputs_for_zeros(), spec, cut.canvas)
         sizes = np.array([level[:, 0, SIZE] for (level,) in levels], float).round(_ANCHOR_DECIMALS).tolist()
         anchors = tuple(tuple((width, height) for width, height in level) for level in sizes)
-    return planes(len(spec.names), spec.landmarks, spec.strides, anchors)
+    scored_points = "points" in spec.parts and spec.parts["points"].count == 3 * spec.landmarks
+    return planes(len(spec.names), spec.landmarks, spec.strides, anchors, scored_points)

@@ -11,7 +11,7 @@ from detsdk.families.family import Match
 from detsdk.families.probe import Outputs, Probe, are_probabilities
 from detsdk.families.shapes import ANCHORS_PER_CELL, Arrangement, per_stride, tilings
 from detsdk.families.yolov5.anchors import establish
-from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe
+from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe, landmarks_in
 from detsdk.pipeline.activations import logit, sigmoid
 from detsdk.pipeline.layouts import level_views
 from detsdk.spec import Head
@@ -21,6 +21,7 @@ _FEWEST_VALUES = AFTER_OBJECTNESS + 1
 _MOSTLY_ABSENT_LOGIT, _CENTRED_LOGIT = -2, 1.5
 _SUREST_ROWS = 200
 _CLASS_SUM_LIMIT = 1.4  # class scores sum to about 1; each landmark pair read as classes adds about 1 more
+_FOLLOWS_THE_BOX = 0.5  # of at most 2. Public YOLOv7-face files give 1.7, and YOLO5Face files under 0
 _INSIDE_THE_BOX = 1.2  # landmark offsets, as a share of the box's side
 
 
@@ -43,8 +44,12 @@ def raw_heads(probe: Probe, arguments: Arguments) -> Match | str | None:
     if activation != "logits":
         surest, levels = np.where(squashed, logit(surest), surest), list(map(logit, levels))
 
-    landmarks = _landmark_count(surest, arguments)
-    facts = describe(surest.shape[1] - AFTER_OBJECTNESS - 2 * landmarks, landmarks, heads.layout, activation)
+    if activation == "logits" and (landmarks := _scored_points(surest, arguments)):
+        facts = describe(1, landmarks, heads.layout, scored_points=True)
+    else:
+        landmarks = _landmark_count(surest, arguments)
+        classes = surest.shape[1] - AFTER_OBJECTNESS - 2 * landmarks
+        facts = describe(classes, landmarks, heads.layout, activation)
     head = Head(outputs=heads.outputs, strides=heads.strides, **facts)
     anchors, source = establish(probe, head, levels, arguments)
     return Match(replace(head, anchors=anchors), {"anchors": source})
@@ -117,6 +122,21 @@ def _activation(squashed: list[bool]) -> str | None:
     if all(squashed[:OBJECTNESS]) and tail == sorted(tail) and tail[-1]:
         return "sigmoid" if all(tail) else "sigmoid_except_landmarks"
     return None
+
+
+def _scored_points(surest: Floats, arguments: Arguments) -> int | None:
+    """A point's offset moves with the box's from cell to cell, so that shows which columns are x and y."""
+    count, tail = landmarks_in(surest.shape[1], 1, scored_points=True), surest[:, AFTER_OBJECTNESS:]
+    if not count or arguments.landmarks not in (None, count):
+        return None
+    if np.median(sigmoid(tail).sum(axis=1)) < _CLASS_SUM_LIMIT or not surest.std(axis=0).all():
+        return None
+    across, down = np.corrcoef(surest.T)[:2, AFTER_OBJECTNESS:]
+    leaning = across - down
+    in_threes, in_pairs = (
+        (leaning[start:-1:step] - leaning[start + 1 :: step]).mean() for start, step in ((1, 3), (0, 2))
+    )
+    return count if in_threes > max(in_pairs, _FOLLOWS_THE_BOX) else None
 
 
 def _landmark_count(surest: Floats, arguments: Arguments) -> int:

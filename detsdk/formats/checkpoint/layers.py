@@ -184,6 +184,8 @@ def _activation(graph: GraphBuilder, layer: Module, x: Feature) -> Feature:
             return x.renamed(graph.op("LeakyRelu", x.name, alpha=float(layer.number("negative_slope"))))
         case "Hardswish":
             return x.renamed(graph.hard_swish(x.name))
+        case "Hardsigmoid":
+            return x.renamed(graph.op("HardSigmoid", x.name, alpha=1 / 6, beta=0.5))
         case "Identity" | "Dropout":
             return x
     raise layer.refusal()

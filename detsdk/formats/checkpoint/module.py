@@ -66,6 +66,15 @@ class Module:
                 return [height, width]
         raise self.refusal(f"its {name} is not one or two whole numbers")
 
+    def runs_as(self, *methods: str) -> bool:
+        """Whether one of these stands in for its `forward`, as after `fuse()`. Any other is refused."""
+        match self.setting("forward"):
+            case None:
+                return False
+            case Record(arguments=(_, str(method))) if method in methods:
+                return True
+        raise self.refusal("its forward method was replaced")
+
     def has_tensor(self, name: str) -> bool:
         return self._stored_tensor(name) is not None
 

@@ -4,23 +4,29 @@ from pathlib import Path
 from typing import Any
 
 from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.formats.checkpoint import ultralytics, yolov5
+from detsdk.formats.checkpoint import ultralytics, yolov5, yolov5_lite, yolov7
 from detsdk.formats.checkpoint.archive import Archive
 from detsdk.formats.checkpoint.builder import BlockBuilder
 from detsdk.formats.checkpoint.inert_pickle import DamagedError, Record, RefusedCallError
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.checkpoint.numpy_values import plain
-from detsdk.formats.checkpoint.repository import Repository
+from detsdk.formats.checkpoint.repository import Repository, concat
 from detsdk.formats.spec_file import contradiction
 from detsdk.graph.builder import INPUT_NAME
 from detsdk.graph.proto import messages
 from detsdk.spec import DEFAULT_LONG_SIDE, MAX_CANVAS_SIDE, Head, ModelSpec, Preprocess, facts_of
 
-# The first that wrote a network reads it. YOLOv5's forks share its module names, so it comes last.
+# The first that wrote a network reads it. YOLOv5's forks share its module names, so they are one row, the last.
 REPOSITORIES = (
     ultralytics.REPOSITORY,
-    Repository(yolov5.FAMILY, yolov5.HOMES, yolov5.BLOCKS, yolov5.read_head),
+    Repository(
+        yolov5.FAMILY,
+        yolov5.HOMES,
+        yolov5.BLOCKS | yolov5_lite.BLOCKS | yolov7.BLOCKS,
+        yolov7.read_head,
+        joins={"Concat": concat, "ADD": yolov5_lite.weighted_sum, "Shortcut": yolov7.shortcut},
+    ),
 )
 
 

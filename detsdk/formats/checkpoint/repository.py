@@ -1,7 +1,7 @@
 """What detsdk needs to know of one training repository. Each is a file here, and a row in `network.py`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from detsdk.families.family import Family
@@ -28,7 +28,7 @@ class Repository:
     blocks: Mapping[str, Block]
     read_head: Callable[[BlockBuilder, Module, list[Feature]], tuple[list[Feature], Head]]
     """From the last layer and its inputs to the head convolutions, in the order of `Head.outputs`."""
-    joins: Mapping[str, Join] = field(default_factory=lambda: {"Concat": concat})
+    joins: Mapping[str, Join]
     wrote: Callable[[Module, list[Module]], bool] = lambda network, layers: True
     """Whether a network with this list of layers is its own."""
     check_task: Callable[[Module], None] = lambda head: None

@@ -6,7 +6,6 @@ from detsdk.families import yolov5
 from detsdk.families.yolov5.head import landmarks_in, planes
 from detsdk.formats.checkpoint import layers
 from detsdk.formats.checkpoint.builder import Block, BlockBuilder
-from detsdk.formats.checkpoint.inert_pickle import Record
 from detsdk.formats.checkpoint.layers import Feature
 from detsdk.formats.checkpoint.module import Module
 from detsdk.spec import Anchors, Head
@@ -17,15 +16,8 @@ _HALF_PRECISION = 2e-3
 
 
 def conv(build: BlockBuilder, module: Module, x: Feature, focus: bool = False) -> Feature:
-    match module.setting("forward"):
-        case None:
-            norm = layers.norm_terms(module["bn"]) if "bn" in module else None
-        case Record(
-            arguments=(_, "forward_fuse" | "fuseforward")
-        ):  # fuse() sets this, and drops the batch norm
-            norm = None
-        case _:
-            raise module.refusal("its forward method was replaced")
+    is_fused = module.runs_as("forward_fuse", "fuseforward") or "bn" not in module
+    norm = None if is_fused else layers.norm_terms(module["bn"])
     return build.apply(module["act"], build.convolve(module["conv"], x, norm, focus))
 
 
@@ -124,15 +116,22 @@ def read_head(build: BlockBuilder, head: Module, maps: list[Feature]) -> tuple[l
     """The head convolutions, and what they hold."""
     if head.kind != "Detect":
         raise head.refusal()
-    strides, listed = tuple(int(feature.stride) for feature in maps), head["m"].children
-    if min(strides) < 1 or len(maps) != len(listed):
+    if len(listed := head["m"].children) != len(maps):
         raise head.refusal("its inputs are not one for each stride")
-    convolutions = [build.convolve(layer, feature) for layer, feature in zip(listed, maps, strict=True)]
+    return described(head, [build.convolve(*pair) for pair in zip(listed, maps, strict=True)])
+
+
+def described(
+    head: Module, outputs: list[Feature], scored_points: bool = False
+) -> tuple[list[Feature], Head]:
+    strides = tuple(int(feature.stride) for feature in outputs)
+    if min(strides, default=0) < 1:
+        raise head.refusal("its inputs are not one for each stride")
     anchors, classes = _anchors(head, strides), int(head.number("nc"))
-    counts = {landmarks_in(feature.channels / len(anchors[0]), classes) for feature in convolutions}
+    counts = {landmarks_in(feature.channels / len(anchors[0]), classes, scored_points) for feature in outputs}
     if len(counts) > 1 or (landmarks := counts.pop()) is None:
         raise head.refusal("its channels are not a box, an objectness, landmarks and classes for each anchor")
-    return convolutions, planes(classes, landmarks, strides, anchors)
+    return outputs, planes(classes, landmarks, strides, anchors, scored_points)
 
 
 def _anchors(head: Module, strides: tuple[int, ...]) -> Anchors:
