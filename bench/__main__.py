@@ -17,6 +17,7 @@ SECTIONS = (
     "jobs",
     "accuracy",
     "families",
+    "anchors",
     "starter",
     "anonymising",
     "nnie",

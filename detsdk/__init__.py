@@ -1,4 +1,4 @@
-"""Run and export YOLOv5 and YOLO5Face detectors on ONNX Runtime, ncnn, MNN and NNIE, without PyTorch."""
+"""Run and export object and face detectors for apps and edge devices, without PyTorch."""
 
 from detsdk.backends.base import Runtime
 from detsdk.detections import Detections
@@ -23,7 +23,7 @@ from detsdk.tasks.verify import verify
 from detsdk.tasks.video import Frame, detect_video
 from detsdk.verification.agreement import Agreement
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agreement",
     "Benchmark",

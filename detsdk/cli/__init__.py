@@ -40,7 +40,7 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="detsdk")
 def main() -> None:
-    """Run, export and measure YOLOv5 and YOLO5Face detectors.
+    """Run, export and measure object and face detectors.
 
     MODEL is a file, an export's folder, or a name from `detsdk models`.
     """

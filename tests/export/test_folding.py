@@ -7,7 +7,7 @@ import pytest
 from detsdk.export.running import backend_for
 from detsdk.graph.builder import GraphBuilder
 from detsdk.graph.edit import set_size
-from detsdk.graph.rewrites.head_weights import fold_scales
+from detsdk.graph.rewrites.head_weights import fold_scales, shrink_flat_maps
 from detsdk.graph.rewrites.means import divisions_to_products, global_means_to_convolutions
 from detsdk.graph.rewrites.pixels import take_plain_pixels
 from detsdk.spec import Preprocess
@@ -42,6 +42,8 @@ def kinds(model):
             lambda op, conv: op("Add", op("Mul", x := conv("images"), np.float32(3)), x),
             "Conv Mul Add",
         ),
+        (fold_scales, lambda op, conv: op("Mul", conv("images"), WEIGHTS[:, :1, :1, 0]), "Conv"),
+        (fold_scales, lambda op, conv: op("Mul", conv("images"), PIXELS[0, 0, 0]), "Conv Mul"),
         (global_means_to_convolutions, lambda op, conv: op("GlobalAveragePool", "images"), "Conv Conv"),
         (divisions_to_products, lambda op, conv: op("Div", "images", BY_CHANNEL), "Mul"),
         (divisions_to_products, lambda op, conv: op("Div", BY_CHANNEL, "images"), "Div"),
@@ -52,6 +54,13 @@ def test_the_function_is_kept(rewrite, build, left):
     rewrite(model)
     np.testing.assert_allclose(run(model), expected, rtol=1e-5)
     assert kinds(model) == left
+
+
+@pytest.mark.parametrize(("held", "cells"), [(BY_CHANNEL * np.ones_like(PIXELS), 1), (PIXELS, 96)])
+def test_only_a_flat_map_is_shrunk(held, cells):
+    shrink_flat_maps(model := built(lambda op, conv: op("Add", "images", held)))
+    np.testing.assert_allclose(run(model), -(PIXELS + held))
+    assert next(iter(model.graph)).inputs[1].const_value.size == 3 * cells
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def _scored_points(surest: Floats, arguments: Arguments) -> int | None:
         return None
     if np.median(sigmoid(tail).sum(axis=1)) < _CLASS_SUM_LIMIT or not surest.std(axis=0).all():
         return None
-    across, down = np.corrcoef(surest.T)[:2, AFTER_OBJECTNESS:]
+    across, down = np.asarray(np.corrcoef(surest.T))[:2, AFTER_OBJECTNESS:]
     leaning = across - down
     in_threes, in_pairs = (
         (leaning[start:-1:step] - leaning[start + 1 :: step]).mean() for start, step in ((1, 3), (0, 2))

@@ -12,11 +12,12 @@ def _separable(build: BlockBuilder, module: Module, x: Feature) -> Feature:
     module.ignore("p")
     for step in "12":
         x = build.convolve(module[f"conv{step}"], x, layers.norm_terms(module[f"bn{step}"]))
-        if "act1" in module:
-            x = build.apply(module[f"act{step}"], x)
-        else:
-            x = x.renamed(build.graph.op("Relu", x.name))
+        x = build.chain(module, x, f"act{step}") if "act1" in module else _relu(build, x)
     return x
+
+
+def _relu(build: BlockBuilder, x: Feature) -> Feature:
+    return x.renamed(build.graph.op("Relu", x.name))
 
 
 def _conv_hard_swish(build: BlockBuilder, module: Module, x: Feature) -> Feature:
