@@ -12,6 +12,7 @@ SECTIONS = (
     "peers",
     "yolov8_speed",
     "yolov8_peers",
+    "yolov8_accuracy",
     "overhead",
     "startup",
     "jobs",

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from itertools import product
 
 from bench.workspace import RUNTIMES, Workspace
 
@@ -12,21 +13,21 @@ LOAD = "import sys, detsdk; detsdk.Detector.from_file(sys.argv[1])"
 
 def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     yield "Step", "Seconds"
-    patterns = ("checkpoints/*.pt", "onnx/*.onnx", "ncnn/*.param", "mnn/*.mnn")
+    patterns = ("checkpoints/*.pt", "ultralytics/*.pt", "onnx/*.onnx", "ncnn/*.param", "mnn/*.mnn")
     for path in (
         path for pattern in patterns for path in sorted((workspace.corpus / "models").glob(pattern))
     ):
         yield f"load {path.name}", _seconds("-c", LOAD, path)
-    for target in RUNTIMES:
+    for model, target in product(("yolov5n", "yolo11n"), RUNTIMES):
         arguments = (
             "export",
-            workspace.checkpoint("yolov5n"),
+            workspace.checkpoint(model),
             "--to",
             target,
             "--out",
-            workspace.scratch / "timed",
+            workspace.scratch / f"timed-{model}",
         )
-        yield f"export yolov5n.pt to {target}", _seconds("-m", "detsdk", *arguments)
+        yield f"export {model}.pt to {target}", _seconds("-m", "detsdk", *arguments)
 
 
 def _seconds(*arguments: object) -> str:

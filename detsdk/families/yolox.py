@@ -20,6 +20,7 @@ from detsdk.spec import Head, ModelSpec, Preprocess, head_names, pack
 
 _OBJECTNESS, _FIRST_CLASS = 4, 5
 _LARGEST_RAW = 20  # an offset in cells, or the log of a size
+_LEAST_CLASS_SUM = 0.1  # beside an objectness, classes are trained only on objects, so they sum to about 1
 
 
 def _head(
@@ -60,6 +61,8 @@ def _decoded(probe: Probe) -> Head | None:
     name, strides, rows = table
     if not are_probabilities(rows[:, _OBJECTNESS:]) or not score_activation(rows[:, _OBJECTNESS, None]):
         return None
+    if np.median(rows[:, _FIRST_CLASS:].sum(axis=1)) < _LEAST_CLASS_SUM:
+        return None  # YOLOv8's table, transposed
     if not (code := decoded_box_code(rows[:, :_OBJECTNESS], strides, probe.canvas)):
         return None
     parts = pack(box=(4, "none"), objectness=(1, "none"), classes=(rows.shape[1] - _FIRST_CLASS, "none"))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from detsdk.graph.proto import Wiring, messages, node
+from detsdk.graph.proto import Wiring, attributes, messages, node
 
 CUT_KEY = "detsdk_cut"
 """The metadata entry that says where a graph was cut."""
@@ -75,7 +75,7 @@ def _heads(wiring: Wiring, tail: list[messages.NodeProto]) -> list[messages.Node
 def _table_before_the_choice(wiring: Wiring, ends: list[str], tail: list[messages.NodeProto]) -> str | None:
     """The last join that all the heads go through, which is the table of every prediction."""
     for join in reversed(tail):
-        if join.op_type == "Concat":
+        if join.op_type == "Concat" and attributes(join).get("axis"):  # a join of axis 0 fills up a batch
             table = join.output[0]
             chosen = any(made.op_type in (*_CHOICES, "NonZero") for made in _tail(wiring, [table]))
             if not chosen and not _heads(wiring, _tail(wiring, ends, stop=table)):

@@ -26,6 +26,7 @@ _LEAST_CONFIDENCE, _MOST_BOXES, _SAME_BOX = 0.1, 20, 0.5
 _LISTED_SCENES, _LISTED_MERIT, _LISTED_RATIO = 3, 0.1, 10
 _PHOTOGRAPHS = "probe run on the photographs"
 _SCALES_ITSELF, _TAKES_BYTES = "graph: it scales its input", "the model's input: it takes bytes"
+_THEIR_EXPORT = "metadata: it is an export of Ultralytics'"
 _USUAL_ORDER = "assumed: the family's; images= tests it"
 _SCALE_FIELDS = ("pixel_max", "mean", "deviation")
 
@@ -46,6 +47,8 @@ def settle_feeding(found: Range, stem: Stem, family: Family, head: Head, side: i
     probe = found.probe
     if found.evidence == "bytes":
         feeding = Feeding(family.preprocess, _TAKES_BYTES, _USUAL_ORDER)
+    elif found.evidence == "doubtful" and probe.stated("task") and not stem.scales:
+        feeding = Feeding(family.preprocess, _THEIR_EXPORT, _USUAL_ORDER)
     else:
         found = _range_of_a_list(probe, head) if head.layout == "final" else found
         feeding = _by_graph(found, stem, family) or _by_range(found, family)

@@ -142,6 +142,14 @@ def test_a_model_that_was_saved_after_fusing(torch, random_network, tmp_path, na
     assert assert_computes(path, their_table(torch, network)).nms != end2end
 
 
+def test_a_file_that_dill_wrote(torch, random_network, tmp_path):
+    """Releases 8.0 to 8.2 saved with dill wherever it was installed."""
+    dill, network = pytest.importorskip("dill"), random_network("yolov8n").fuse(verbose=False)
+    network.names = np.array([f"kind {index}" for index in range(80)])
+    torch.save({"model": network, "best_fitness": np.float64(1)}, tmp_path / "best.pt", pickle_module=dill)
+    assert assert_computes(tmp_path / "best.pt", their_table(torch, network)).names[79] == "kind 79"
+
+
 @pytest.mark.parametrize(("name", "target"), [("yolo12n", "ncnn"), ("yolo12n", "mnn"), ("yolov9t", "ncnn")])
 def test_area_attention_and_average_pools_export(torch, random_network, tmp_path, name, target):
     network = random_network(name)
@@ -159,6 +167,17 @@ def test_their_onnx_export_is_cut_and_freed(torch, ultralytics, random_network, 
     network.end2end = nms is False
     spec = assert_computes(export_model(theirs, "onnx", tmp_path / "out").path, their_table(torch, network))
     assert (spec.size, spec.nms) == (None, nms is None)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_remedy_for_a_custom_block_works(torch, ultralytics, random_network, tmp_path):
+    network = random_network("yolov8n")
+    network.model[1].act = torch.nn.Softsign()
+    path = saved(torch, network, tmp_path)
+    with pytest.raises(UnsupportedModelError, match=r"model\.1\.act is a .*Softsign.*ONNX"):
+        Detector.from_file(path)
+    theirs = ultralytics.YOLO(path).export(format="onnx", imgsz=256, simplify=False)
+    assert_computes(export_model(theirs, "onnx", tmp_path / "out").path, their_table(torch, network))
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,14 @@ def _of_type(value: Any, kind: type) -> Any:
 
 
 def _recorded_call(function: Record, arguments: tuple[Any, ...]) -> Any:
+    # Ultralytics saved with dill wherever that was installed, and it has its own spelling of these three.
+    match function.name, arguments:
+        case "dill._dill._load_type", (str(name),):
+            return Record(f"builtins.{name}")
+        case "dill._dill._create_array", (Record() as maker, tuple(inner), state, _):
+            return Record(maker.name, inner, state)
+        case "builtins.MethodType", (Record(arguments=(_, str(name))), owner):
+            return Record("builtins.getattr", (owner, name))
     module = function.name.rpartition(".")[0].removesuffix("._local")
     if function.name not in _VALUE_CONSTRUCTORS and module not in _VALUE_MODULES:
         raise RefusedCallError(function.name)
