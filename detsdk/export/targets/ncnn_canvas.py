@@ -5,7 +5,7 @@ Other ncnn layers hold no size, but a Reshape does, unless its shape is an expre
 
 import onnx_ir as ir
 
-from detsdk.formats.ncnn_param import Param
+from detsdk.formats.ncnn_param import Layer, Param
 from detsdk.graph.builder import integers
 from detsdk.graph.edit import bake_shapes, insert, replace_output, set_size, tidy
 from detsdk.graph.rewrites.shuffle import gathers_to_transposes, shuffle_groups
@@ -27,8 +27,8 @@ def prepare_for_pnnx(model: ir.Model, spec: ModelSpec) -> list[str]:
     for node in list(model.graph):
         if groups := shuffle_groups(node):
             source = node.inputs[0]
-            assert source is not None and source.shape is not None
-            apart = insert(model, node, "Reshape", source, integers(0, groups, source.shape[1] // groups, -1))  # type: ignore[operator]
+            assert source is not None and source.shape is not None and isinstance(source.shape[1], int)
+            apart = insert(model, node, "Reshape", source, integers(0, groups, source.shape[1] // groups, -1))
             swapped = insert(model, node, "Transpose", apart, perm=[0, 2, 1, 3])
             replace_output(
                 node, insert(model, node, "Reshape", swapped, insert(model, node, "Shape", source))
@@ -51,10 +51,9 @@ def readable(text: bytes) -> bytes:
 def mend_after_pnnx(param: Param) -> None:
     makers = {name: layer for layer in param.layers for name in layer.outputs}
     axes: set[str] = set()
-    for layer in param.layers:
+    for layer in list(param.layers):
         if layer.kind == "Reshape" and layer.parameters.get(_EXPRESSION, "").startswith('"1w,1h,'):
-            # It copies a blob's shape with a batch axis, which only the newest ncnn knows to leave out.
-            layer.parameters = {_EXPRESSION: '"1w,1h,1c"'}
+            _copy_shape(param, layer)
         elif layer.kind == "Concat" and [makers[name].kind for name in layer.inputs] == ["CumulativeSum"] * 2:
             for name, axis in zip(layer.inputs, (_ACROSS, _DOWN), strict=True):  # the grid of `graph.layouts`
                 makers[name].parameters = {0: axis}
@@ -63,3 +62,14 @@ def mend_after_pnnx(param: Param) -> None:
         if axes.issuperset(layer.outputs):
             axes.update(layer.inputs)
             param.layers.remove(layer)
+
+
+def _copy_shape(param: Param, layer: Layer) -> None:
+    """Mends a Reshape to another blob's shape."""
+    channels, rows = layer.parameters[_EXPRESSION].split(",")[2], f"{layer.name}_rows"
+    # pnnx gives it a batch axis, which only the newest ncnn knows to leave out.
+    layer.parameters = {_EXPRESSION: '"1w,1h,1c"'}
+    # With two inputs, a Reshape that regroups channels is 300 times slower, so a plain one does that first.
+    regroup = Layer("Reshape", rows, layer.inputs[:1], [rows], {0: "-1", 1: channels})
+    param.layers.insert(param.layers.index(layer), regroup)
+    layer.inputs[0] = rows

@@ -125,6 +125,7 @@ def _agrees(form: Attention, region: list[ir.Node], mixed: ir.Value, values: ir.
     for node in region:
         shapes = [static_shape(value) or () for value in node.outputs]
         inputs = [held.get(value, constant(value)) for value in node.inputs]
+        results: list[Any]
         if node.op_type == "Conv":
             results = [noise(shapes[0]) * np.float32(0.5)]
         elif any(item is None for item in inputs):
