@@ -90,6 +90,12 @@ def test_a_set_that_is_15_percent_off_is_refused(corpus, tmp_path, monkeypatch, 
         Detector.from_file(path, threads=1)
 
 
+def test_of_two_sets_with_the_same_ratios_the_scale_chooses(corpus, tmp_path, monkeypatch):
+    path, _ = stripped(corpus / "models/checkpoints/yolov5n.pt", tmp_path)
+    monkeypatch.setattr(anchors, "KNOWN_ANCHORS", {name: KNOWN_ANCHORS[name] for name in ("yolov7", "coco")})
+    assert Detector.from_file(path, threads=1).spec.anchors == KNOWN_ANCHORS["coco"]
+
+
 class RectangleFinder:
     """A detector made of geometry. Like a trained one it is noisy, and only anchors near a box's size see it."""
 

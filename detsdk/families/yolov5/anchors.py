@@ -21,6 +21,7 @@ log = logging.getLogger("detsdk")
 _DOUBTFUL_MISFIT = 2  # twice the tolerance, since the caller's word outranks a probe
 _MOST_PHOTOGRAPHS = 60
 _MOST_UNCERTAINTY = 0.08
+_SAME_RATIOS = 0.1  # in natural logs
 _OTHER_REMEDIES = "or load the .pt that it came from; or pass anchors= (--anchors) in pixels"
 
 
@@ -41,15 +42,18 @@ def establish(
     if count and (solution := _solved(probe, head, shape[1], count)).uncertainty <= _MOST_UNCERTAINTY:
         return _measured(solution, known, shape, count)
 
-    fitting = [name for name, anchors in known.items() if misfit(anchors, ratios) < 1]
-    verdict = judge(probe, replace(head, anchors=known[fitting[0]])) if len(fitting) == 1 else "wrong"
-    if verdict != "wrong":
-        doubt = (
-            " in its ratios; its scale is assumed, and images= would measure it"
-            if verdict == "unsure"
-            else ""
-        )
-        return known[fitting[0]], f"probe run: the {fitting[0]} set fits{doubt}"
+    unsure = []
+    for name, anchors in known.items():
+        verdict = judge(probe, replace(head, anchors=anchors)) if misfit(anchors, ratios) < 1 else "wrong"
+        if verdict == "right":
+            return anchors, f"probe run: the {name} set fits"
+        unsure += [name] * (verdict == "unsure")
+    # YOLOv7's set is YOLOv5's enlarged. Only the scale tells such sets apart, and the commoner comes first.
+    if unsure and all(
+        np.ptp(np.log(np.divide(known[name], known[unsure[0]]))) < _SAME_RATIOS for name in unsure
+    ):
+        source = f"the {unsure[0]} set fits in its ratios; its scale is assumed, and images= would measure it"
+        return known[unsure[0]], f"probe run: {source}"
     if count:
         raise IdentificationError(
             f"The model has anchors of its own, and it finds too little in these pictures to solve them. "
