@@ -16,8 +16,20 @@ def round_weights(
     """
     fewest = np.maximum(np.abs(bias) / (input_step * _BIAS_LIMIT), max(finest, 1e-9))
     scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / limit, fewest).astype(np.float32)
-    steps = np.rint(weights / scales[:, None, None, None])
+    steps = _rounded_keeping_sums(weights / scales[:, None, None, None]).clip(-limit, limit)
     by_group = input_means.reshape(-1, weights.shape[1])
     means = np.repeat(by_group, len(weights) // len(by_group), axis=0)
     drift = ((steps * scales[:, None, None, None] - weights).sum(axis=(2, 3)) * means).sum(axis=1)
     return steps, scales, bias - drift
+
+
+def _rounded_keeping_sums(exact: Array) -> Array:
+    """Neighbouring pixels are alike, so a window's error is mostly that of the sum of its taps.
+
+    The taps that were nearest to rounding the other way do so, until that sum is right.
+    """
+    taps = exact.reshape(*exact.shape[:2], -1)
+    steps = np.rint(taps)
+    excess = np.rint((steps - taps).sum(axis=2, keepdims=True))
+    ranks = ((taps - steps) * np.sign(excess)).argsort(axis=2).argsort(axis=2)
+    return (steps - np.sign(excess) * (ranks < np.abs(excess))).reshape(exact.shape)
