@@ -1,18 +1,17 @@
-"""The int8 exports: all of `detect` on the 720p frame and one thread, and the accuracy that each gives up."""
+"""The int8 exports: all of `detect` on the 720p frame and one thread, in turns with each yardstick."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from bench.scores import coco
 from bench.timing import race
 from bench.workspace import Workspace
 from bench.yardstick import forward_pass
-from detsdk import Detector, export_model, load_image
+from detsdk import Detector, load_image
 from detsdk.backends.litert.program import Interpreter
 
 
@@ -20,16 +19,7 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     cv2.setNumThreads(1)
     frame, models = load_image(workspace.frame), workspace.corpus / "models"
     vnni = "with" if _has_vnni() else "without"
-    yield (
-        f"Export, on a CPU {vnni} VNNI",
-        "ms",
-        "Outside the runtime",
-        "Against",
-        "ms",
-        "Times faster",
-        "mAP",
-        "mAP lost",
-    )
+    yield f"Export, on a CPU {vnni} VNNI", "ms", "Outside the runtime", "Against", "ms", "Times faster"
 
     published = Interpreter(str(models / "wild/yolov5n-int8.tflite"), num_threads=1)
     published.allocate_tensors()
@@ -39,35 +29,29 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
             "LiteRT on upstream's int8 export": published.invoke,
             "ONNX Runtime on upstream's export": on_onnx(models / "onnx/yolov5n.onnx"),
         },
-        ("yolo11n", "litert"): dict([_yolo11n_yardstick(workspace, on_onnx)]),
         ("yolov5n", "ncnn"): {
             "detsdk's ncnn float32": partial(workspace.detector("yolov5n", "ncnn").detect, frame)
         },
     }
-    exact = {
-        model: float(coco(workspace, workspace.detector(model, "litert"))[0])
-        for model in ("yolov5n", "yolo11n")
-    }
+    if workspace.ultralytics_python:
+        stock = workspace.ultralytics_export("yolo11n", "onnx")
+        cases["yolo11n", "litert"] = {"ONNX Runtime on upstream's export": on_onnx(stock)}
     for (model, target), yardsticks in cases.items():
         detector = workspace.detector(model, target, "int8")
         assert len(detector.detect(frame))
         ours, *theirs = race([partial(detector.detect, frame), *yardsticks.values()], workspace.rounds)
-        outside = f"{_share_outside(detector, frame, workspace.rounds):.0%}" if target == "litert" else ""
-        points = float(coco(workspace, detector)[0])
+        outside = f"{_share_outside(detector, frame, workspace.rounds):.1%}" if target == "litert" else ""
         for name, other in zip(yardsticks, theirs, strict=True):
-            speed = f"{ours:.2f}", outside, name, f"{other:.1f}", f"{other / ours:.2f}"
-            yield f"{model}, {target} int8", *speed, f"{points:.2f}", f"{exact[model] - points:.2f}"
-
-
-def _yolo11n_yardstick(workspace: Workspace, on_onnx: Callable[[Path], object]) -> tuple[str, object]:
-    """Ultralytics' own export, if one lies beside the checkpoint or in the corpus's onnx folder."""
-    if stock := next(workspace.corpus.glob("models/*/yolo11n.onnx"), None):
-        return "ONNX Runtime on Ultralytics' export", on_onnx(stock)
-    options = {"layout": "decoded", "size": (640, 640)}
-    ours = export_model(
-        workspace.checkpoint("yolo11n"), "onnx", workspace.scratch / "yolo11n-decoded", **options
-    )
-    return "ONNX Runtime on detsdk's decoded 640x640 export", on_onnx(ours.path)
+            yield (
+                f"{model}, {target} int8",
+                f"{ours:.2f}",
+                outside,
+                name,
+                f"{other:.1f}",
+                f"{other / ours:.2f}",
+            )
+    if not workspace.ultralytics_python:
+        yield "yolo11n is not run: it needs --ultralytics", *[""] * 5
 
 
 def _share_outside(detector: Detector, frame: np.ndarray, rounds: int) -> float:
