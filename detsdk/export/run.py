@@ -16,6 +16,7 @@ from detsdk.export import c
 from detsdk.export.placement import place
 from detsdk.export.speed import median_milliseconds
 from detsdk.export.targets import Target, Written, target_named
+from detsdk.families.arguments import Arguments
 from detsdk.files import PathLike
 from detsdk.formats.identity import model_files
 from detsdk.formats.model_file import read_model
@@ -90,11 +91,6 @@ def export_model(
         toolkit: For rknn, the Python of an environment that has rknn-toolkit2. By default, DETSDK_RKNN_TOOLKIT.
     """
     target = target_named(to)
-    # These need the export extra, which target_named has just found.
-    from detsdk.export.running import backend_for
-    from detsdk.export.source import read_source
-    from detsdk.export.writing import open_unsealed, write
-
     layout = _chosen("layout", layout, target.layouts, to)
     settings = _settings(target, to, chip=chip, toolkit=toolkit)
     if precision is None and calibration is None:  # the first that needs no images
@@ -113,6 +109,35 @@ def export_model(
     if quantised and not photos:  # generated pictures lie outside the calibrated ranges
         photos = list(samples[:_MOST_CALIBRATION_COMPARED])
 
+    failures = []
+    for retreat in ({}, *(target.retreats if quantised else ())):
+        try:
+            return _attempt(
+                model, to, out, layout, precision, arguments, samples, photos, {**settings, **retreat}
+            )
+        except VerificationError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _attempt(
+    model: PathLike,
+    to: str,
+    out: PathLike,
+    layout: str,
+    precision: str,
+    arguments: Arguments,
+    samples: tuple[Path, ...],
+    photos: list[Path],
+    settings: Mapping[str, str],
+) -> Export:
+    target = target_named(to)
+    # These need the export extra, which target_named has just found.
+    from detsdk.export.running import backend_for
+    from detsdk.export.source import read_source
+    from detsdk.export.writing import open_unsealed, write
+
+    quantised = target.quantises(precision)
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="detsdk-")))
         # One thread: the runs are few and small, and several models are open at once.
@@ -120,7 +145,7 @@ def export_model(
         try:
             original = cleanup.enter_context(Detector._open(file, options, replace(arguments, size=None)))
         except IdentificationError:  # the size asked for may be the only one that the source runs at
-            if size is None:
+            if arguments.size is None:
                 raise
             original = cleanup.enter_context(Detector._open(file, options, arguments))
         source, cutting = read_source(file, original), None

@@ -10,7 +10,7 @@ from detsdk.arrays import Array
 from detsdk.errors import ExportError
 
 _LEVELS = 255
-_SAMPLES_PER_IMAGE = 100_000
+_SAMPLES_PER_IMAGE, _CELLS_FOR_VARIANCE = 100_000, 2000
 # A value's bin is the top half of its float32 bits, so one pass needs no range and resolves under 1 %.
 _BINS = 1 << 16
 _BIN_VALUES = ((np.arange(_BINS, dtype=np.uint32) << 16) | 0x8000).view(np.float32)
@@ -35,6 +35,8 @@ class Grid:
 class Observed:
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
     channel_means: Array = field(default_factory=lambda: np.zeros(1))
+    channel_variances: Array = field(default_factory=lambda: np.zeros(1))
+    """Within an image, on average."""
     channel_peaks: Array = field(default_factory=lambda: np.zeros(1))
     """The largest magnitudes."""
     extremes: tuple[float, float] = (0.0, 0.0)
@@ -53,6 +55,8 @@ class Observed:
         )
         self.channel_peaks = np.maximum(self.channel_peaks, np.maximum(highest, -lowest))
         self.images += 1
+        variances = cells[:: 1 + len(cells) // _CELLS_FOR_VARIANCE * 2].var(axis=0)
+        self.channel_variances = self.channel_variances + (variances - self.channel_variances) / self.images
         self.channel_means = self.channel_means + (means - self.channel_means) / self.images
 
 

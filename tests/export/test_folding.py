@@ -8,13 +8,18 @@ from detsdk.export.running import backend_for
 from detsdk.graph.builder import GraphBuilder
 from detsdk.graph.edit import set_size
 from detsdk.graph.rewrites.head_weights import fold_scales, shrink_flat_maps
-from detsdk.graph.rewrites.means import divisions_to_products, global_means_to_convolutions
+from detsdk.graph.rewrites.means import divisions_to_products, means_to_convolutions
 from detsdk.graph.rewrites.pixels import take_plain_pixels
 from detsdk.spec import Preprocess
 
 RANDOM = np.random.default_rng(0)
 PIXELS, WEIGHTS = RANDOM.random((1, 3, 8, 12), np.float32), RANDOM.random((4, 3, 3, 3), np.float32)
 BY_CHANNEL = np.float32([2, 3, 5]).reshape(3, 1, 1)
+SIDES = np.int64([0, 0, 1, 2, 0, 0, 0, 1])
+
+
+def pooled(op, x, pads=(1, 1, 1, 1), **settings):
+    return op("AveragePool", x, kernel_shape=[3, 3], strides=[2, 2], pads=list(pads), **settings)
 
 
 def built(build):
@@ -44,7 +49,15 @@ def kinds(model):
         ),
         (fold_scales, lambda op, conv: op("Mul", conv("images"), WEIGHTS[:, :1, :1, 0]), "Conv"),
         (fold_scales, lambda op, conv: op("Mul", conv("images"), PIXELS[0, 0, 0]), "Conv Mul"),
-        (global_means_to_convolutions, lambda op, conv: op("GlobalAveragePool", "images"), "Conv Conv"),
+        (means_to_convolutions, lambda op, conv: op("GlobalAveragePool", "images"), "Conv Conv"),
+        (means_to_convolutions, lambda op, conv: pooled(op, "images", count_include_pad=1), "Conv"),
+        (means_to_convolutions, lambda op, conv: pooled(op, "images"), "AveragePool"),
+        (means_to_convolutions, lambda op, conv: pooled(op, op("Pad", "images", SIDES), [0] * 4), "Conv"),
+        (
+            means_to_convolutions,
+            lambda op, conv: pooled(op, op("Pad", "images", SIDES, np.float32(1)), [0] * 4),
+            "Pad Conv",
+        ),
         (divisions_to_products, lambda op, conv: op("Div", "images", BY_CHANNEL), "Mul"),
         (divisions_to_products, lambda op, conv: op("Div", BY_CHANNEL, "images"), "Div"),
     ],

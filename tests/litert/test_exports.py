@@ -1,13 +1,16 @@
 """What `--to litert` writes, under detsdk and on stock LiteRT."""
 
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
 
 from detsdk import Detector, evaluate_coco, export_model, load_image, verify
-from detsdk.errors import OptionError
+from detsdk.errors import OptionError, VerificationError
+from detsdk.export.targets import litert
+from detsdk.export.targets.litert.precision import quantise
 from detsdk.formats.litert.editing import with_paired_pixels
 from detsdk.formats.litert.model import read_litert
 from tests.litert.stock import is_all_delegated, run_stock, unpacked
@@ -98,6 +101,26 @@ def test_a_fixed_canvas(exported, starter, face_detector, astronaut, layout):
     assert_same(
         detector.detect(astronaut), face_detector.with_size((320, 224)).detect(astronaut), pixels=0.05
     )
+
+
+def test_an_int8_export_that_fails_its_check_keeps_its_start_in_float(
+    starter, portraits, tmp_path, monkeypatch
+):
+    def deafened(graph, *others):
+        quantise(graph, *others)
+        stem = next(item for item in graph.operators if item.kind == "CONV_2D")
+        if not stem.needs_float:
+            stem.inputs[1].data //= 8
+
+    monkeypatch.setattr(litert, "quantise", deafened)
+    result = export_model(starter, "litert", tmp_path, precision="int8", calibration=portraits, size=128)
+    assert any("convolutions are in float32" in note for note in result.notes)
+    interpreter, _ = run_stock(result.path.read_bytes(), np.zeros((1, 64, 64, 3), np.uint8))
+    assert is_all_delegated(interpreter)
+
+    monkeypatch.setattr(litert, "TARGET", replace(litert.TARGET, retreats=()))
+    with pytest.raises(VerificationError):
+        export_model(starter, "litert", tmp_path / "a", precision="int8", calibration=portraits, size=128)
 
 
 def test_a_decoded_table_is_not_offered_at_int8(starter, portraits, tmp_path):

@@ -32,7 +32,17 @@ def clamped_slice(graph, x):
     return graph.op("Concat", graph.op("Relu", graph.slice_channels(x, 0, 6)), x, axis=1)
 
 
+def excited(graph, x):
+    """With the mean as `means_to_convolutions` spells it."""
+    mean = x
+    for kernel in ((9, 1), (1, 14)):
+        mean = graph.op("Conv", mean, np.full((6, 1, *kernel), 1 / max(kernel), np.float32), group=6)
+    return graph.op("Mul", x, graph.op("Sigmoid", mean))
+
+
 CASES = OPERATORS | {
+    "excited": excited,
+    "exp": lambda g, x: g.op("Add", g.op("Exp", g.op("Tanh", x)), x),
     "upsample": lambda g, x: g.upsample_nearest(x, 3, 3),
     "transposed": lambda g, x: g.op("ConvTranspose", x, noise(6, 4, 2, 2), noise(4), strides=[2, 2]),
     "transposed-wide": lambda g, x: g.op("ConvTranspose", x, noise(6, 1, 4, 4), group=6, strides=[2, 2], pads=[1] * 4),
@@ -72,7 +82,7 @@ def test_float32(name):
 def test_int8(name):
     model = graph_of(CASES[name])
     graph, expected = translate(lowered(model), any_canvas=False), run(model)["result"]
-    quantise(graph, [np.ascontiguousarray(PIXELS.transpose(0, 2, 3, 1))], HEAD)
+    quantise(graph, lambda: [np.ascontiguousarray(PIXELS.transpose(0, 2, 3, 1))], HEAD)
     assert graph.outputs[0].dtype is np.int8 or name in (
         "attention",
         "area-attention",
@@ -136,6 +146,30 @@ def test_channels_keep_their_order_through_any_chain_of_shuffles(chain):
     model = graph_of(build)
     found = on_litert(translate(lowered(model), any_canvas=True))
     np.testing.assert_allclose(found, run(model)["result"], rtol=1e-3, atol=1e-3)
+
+
+def test_a_global_mean_follows_the_canvas():
+    found = on_litert(translate(lowered(graph_of(excited)), any_canvas=True), LARGER)
+    model = graph_of(lambda g, x: g.op("Mul", x, g.op("Sigmoid", g.op("GlobalAveragePool", x))))
+    for side in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        side.dim_param = "free"
+    np.testing.assert_allclose(found, run(model, LARGER)["result"], atol=1e-4)
+
+
+@pytest.mark.parametrize("activation", ["silu", "hard_swish", "leaky"])
+def test_a_quiet_channel_survives_beside_a_loud_one(activation):
+    levels = np.float32([10, 1, 1, 0.3, 0.1, 0.05]).reshape(6, 1, 1, 1)
+
+    def build(g, x):
+        x = g.op("Conv", x, levels * np.eye(6, dtype=np.float32)[..., None, None] / 4)
+        x = g.op("LeakyRelu", x, alpha=0.1) if activation == "leaky" else getattr(g, activation)(x)
+        g.op("Conv", x, noise(6, 1, 3, 3) / levels, group=6, strides=[2, 2], pads=[1] * 4)
+
+    model = graph_of(build)
+    graph, expected = translate(lowered(model), any_canvas=False), run(model)["result"]
+    quantise(graph, lambda: [np.ascontiguousarray(PIXELS.transpose(0, 2, 3, 1))], HEAD)
+    # On one scale, the last channel would be a step or two wide.
+    assert np.sqrt(np.square(on_litert(graph) - expected)[0, -1].mean()) < 0.1 * expected[0, -1].std()
 
 
 def test_a_map_that_is_odd_on_one_canvas_and_even_on_another():

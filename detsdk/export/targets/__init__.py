@@ -36,7 +36,7 @@ class Job:
     destination: Path
     calibration: tuple[Path, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
-    """What the target's `settle` gave."""
+    """What the target's `settle` gave, and any of its `retreats`."""
     cleanup: ExitStack = field(default_factory=ExitStack)
     """Closed once the export has been verified, or has failed."""
 
@@ -71,6 +71,8 @@ class Target:
     """At a calibrated precision, this follows the rewrites."""
     writer_quantises: bool = False
     """Set if `write` quantises instead. With neither, the files are float32 for a later tool."""
+    retreats: tuple[Mapping[str, str], ...] = ()
+    """Settings that give up speed for accuracy, to try in turn if a quantised export fails its verification."""
     splits_heads: bool = False
     """Set if boxes, scores and landmarks are to have an output each."""
     channel_order: Literal["rgb", "bgr"] = "rgb"

@@ -15,7 +15,7 @@ from detsdk.formats.coreml.package import import_coremltools
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
 from detsdk.graph.rewrites.half import LARGEST_FLOAT16, as_float16
-from detsdk.graph.rewrites.means import global_means_to_convolutions
+from detsdk.graph.rewrites.means import means_to_convolutions
 
 _IMAGE = "image"  # as in upstream's export
 _NOTE = "Verified by reading the package back and running it on ONNX Runtime. Core ML itself did not run."
@@ -139,5 +139,5 @@ TARGET = Target(
     layouts=("decoded", "planes", "rows"),
     precisions=("fp32", "fp16"),
     fixed_size=True,
-    rewrites=lambda spec: [global_means_to_convolutions],
+    rewrites=lambda spec: [means_to_convolutions],
 )

@@ -17,7 +17,7 @@ from detsdk.formats.tnn.weights import Buffer, Record, pack_weights
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
 from detsdk.graph.rewrites.half import as_float16
-from detsdk.graph.rewrites.means import global_means_to_convolutions
+from detsdk.graph.rewrites.means import means_to_convolutions
 
 _NOTE = "Verified by reading the TNN files back and running them on ONNX Runtime. TNN itself did not run."
 
@@ -118,5 +118,5 @@ TARGET = Target(
     layouts=("decoded", "planes", "rows"),
     precisions=("fp32", "fp16"),
     fixed_size=True,
-    rewrites=lambda spec: [global_means_to_convolutions],
+    rewrites=lambda spec: [means_to_convolutions],
 )

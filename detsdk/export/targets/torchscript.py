@@ -17,7 +17,7 @@ from detsdk.extras import require
 from detsdk.formats.torchscript import CONFIG_FILE, SPEC_FILE
 from detsdk.graph import steps
 from detsdk.graph.lowering import lower
-from detsdk.graph.rewrites.means import global_means_to_convolutions
+from detsdk.graph.rewrites.means import means_to_convolutions
 from detsdk.verification.batches import BATCH, compare_batch
 
 
@@ -143,5 +143,5 @@ TARGET = Target(
     write,
     layouts=("decoded", "planes", "rows"),
     fixed_size=True,
-    rewrites=lambda spec: [global_means_to_convolutions],
+    rewrites=lambda spec: [means_to_convolutions],
 )

@@ -1,24 +1,67 @@
-"""What squeeze-and-excitation blocks and hand-written hard swishes need, in the steps that every writer has."""
+"""Means, and the divisions of hand-written hard swishes, in the steps that every writer has."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from detsdk.graph.edit import constant_input, insert, replace_output, static_shape, tidy
+from detsdk.graph.edit import attribute, constant_input, insert, replace_output, static_shape, tidy
 
 
-def global_means_to_convolutions(model: ir.Model) -> None:
-    """Needs a fixed canvas. The mean along each side is a depthwise convolution as long as that side."""
+def means_to_convolutions(model: ir.Model) -> None:
+    """Needs static shapes. A global mean becomes a depthwise convolution along each side, as long as that side."""
     for node in list(model.graph):
-        shape = static_shape(value := node.inputs[0]) if node.op_type == "GlobalAveragePool" else None
+        shape = static_shape(node.inputs[0]) if node.op_type.endswith("AveragePool") else None
         if shape is None or len(shape) != 4:
             continue
         _, channels, height, width = shape
-        for kernel in ((height, 1), (1, width)):
-            weights = np.full((channels, 1, *kernel), 1 / max(kernel), np.float32)
-            value = insert(model, node, "Conv", value, weights, kernel_shape=kernel, group=channels)
-        assert value is not None
-        replace_output(node, value)
+        if node.op_type == "GlobalAveragePool":
+            column_means = _mean(model, node, node.inputs[0], channels, (height, 1))
+            replace_output(node, _mean(model, node, column_means, channels, (1, width)))
+        elif _divides_by_whole_window(node):
+            source, zeros = _without_zero_padding(node.inputs[0])
+            walk = {
+                "strides": attribute(node, "strides", [1, 1]),
+                "pads": np.add(zeros, attribute(node, "pads", [0] * 4)).tolist(),
+            }
+            replace_output(
+                node, _mean(model, node, source, channels, attribute(node, "kernel_shape"), **walk)
+            )
     tidy(model)
+
+
+def _mean(
+    model: ir.Model,
+    before: ir.Node,
+    source: ir.Value | None,
+    channels: int,
+    kernel: Sequence[int],
+    **walk: object,
+) -> ir.Value:
+    weights = np.full((channels, 1, *kernel), 1 / np.prod(kernel), np.float32)
+    return insert(model, before, "Conv", source, weights, kernel_shape=kernel, group=channels, **walk)
+
+
+def _divides_by_whole_window(pool: ir.Node) -> bool:
+    return (
+        (attribute(pool, "count_include_pad", 0) or not any(attribute(pool, "pads", [0])))
+        and not attribute(pool, "ceil_mode", 0)
+        and attribute(pool, "auto_pad", "NOTSET") == "NOTSET"
+        and attribute(pool, "dilations", [1, 1]) == [1, 1]
+    )
+
+
+def _without_zero_padding(value: ir.Value | None) -> tuple[ir.Value | None, list[int]]:
+    """PyTorch once wrote a pool's padding as a node of its own."""
+    pad = value.producer() if value else None
+    if pad is not None and pad.op_type == "Pad" and attribute(pad, "mode", "constant") == "constant":
+        widths, fill = constant_input(pad, 1), constant_input(pad, 2)
+        is_zeros = (fill is not None and not fill.any()) or not any(pad.inputs[2:])
+        if is_zeros and widths is not None and widths.size == 8 and not any(pad.inputs[3:]):
+            by_axis = widths.reshape(2, 4)
+            if not by_axis[:, :2].any() and by_axis.min() >= 0:
+                return pad.inputs[0], by_axis[:, 2:].ravel().tolist()
+    return value, [0] * 4
 
 
 def divisions_to_products(model: ir.Model) -> None:

@@ -4,10 +4,11 @@ from detsdk.errors import OptionError
 from detsdk.export.running import calibration_tensors
 from detsdk.export.targets import Job, Target, Written
 from detsdk.export.targets.litert.file import serialised
-from detsdk.export.targets.litert.precision import halve_weights, quantise
+from detsdk.export.targets.litert.precision import halve_weights, keep_start_in_float, quantise
 from detsdk.export.targets.litert.translation import translate
 from detsdk.graph.edit import set_size
 from detsdk.graph.lowering import lower
+from detsdk.graph.rewrites.means import means_to_convolutions
 from detsdk.graph.rewrites.upsample import convolve_before_upsampling
 from detsdk.pipeline.letterbox import round_up
 from detsdk.spec import METADATA_KEY
@@ -21,14 +22,18 @@ def write(job: Job) -> Written:
         )
     side = round_up(spec.long_side, spec.alignment)
     set_size(job.graph, spec.size or (side, side))
+    means_to_convolutions(job.graph)
+    set_size(job.graph, spec.size or (side, side))
     graph = translate(lower(job.graph, "LiteRT", job.trunk), spec.size is None, spec.alignment)
+    share = job.settings.get("float_share")
+    notes = (keep_start_in_float(graph, float(share)),) if share else ()
     if spec.precision == "fp16":
         halve_weights(graph)
     elif spec.precision == "int8":
-        quantise(graph, calibration_tensors(spec, job.calibration, channels_last=True), spec)
+        quantise(graph, lambda: calibration_tensors(spec, job.calibration, channels_last=True), spec)
     path = job.folder / f"{job.stem}.tflite"
     path.write_bytes(serialised(graph, {METADATA_KEY: spec.to_json()}))
-    return Written(path)
+    return Written(path, notes)
 
 
 TARGET = Target(
@@ -39,6 +44,7 @@ TARGET = Target(
     calibrated=("int8",),
     rewrites=lambda spec: () if spec.precision == "int8" else (convolve_before_upsampling,),
     writer_quantises=True,
+    retreats=tuple({"float_share": share} for share in ("0.03", "0.12", "0.6")),
     splits_heads=True,
     adds_layout=True,
 )

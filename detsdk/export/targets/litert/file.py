@@ -23,10 +23,12 @@ _OPERATORS = {
     "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", 2, 3),
     "DEPTH_TO_SPACE": ("DepthToSpaceOptions", 1, 2),
     "DEQUANTIZE": (None, 3, 2),  # its float form takes float16, and serves uint8 too
+    "EXP": (None, 1, 2),
     "LEAKY_RELU": ("LeakyReluOptions", 1, 2),
     "LOGISTIC": (None, 1, 2),
     "MAXIMUM": (None, 1, 2),
     "MAX_POOL_2D": ("Pool2DOptions", 1, 2),
+    "MEAN": ("ReducerOptions", 1, 2),
     "MINIMUM": (None, 1, 2),
     "MUL": ("MulOptions", 1, 2),
     "PAD": (None, 1, 2),
@@ -34,6 +36,7 @@ _OPERATORS = {
     "RESHAPE": (None, 1, 1),
     "SLICE": (None, 1, 2),
     "SOFTMAX": ("SoftmaxOptions", 1, 2),
+    "TANH": (None, 1, 2),
     "TRANSPOSE": (None, 1, 2),
 }
 _ENUMS = {"padding": schema.Padding, "fusedActivationFunction": schema.ActivationFunctionType}

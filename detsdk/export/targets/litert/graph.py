@@ -8,6 +8,8 @@ import numpy as np
 from detsdk.arrays import Array
 from detsdk.graph.steps import Pair, Shape
 
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+
 
 class HoldsSizeError(Exception):
     """A graph for any canvas has met an operator that is right on only one."""

@@ -1,5 +1,6 @@
 """Brings a float32 graph to float16 weights, or to 8 bits throughout. docs/int8.md gives the method."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
@@ -7,17 +8,18 @@ import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.errors import ExportError
+from detsdk.export.targets.litert.balancing import balance
 from detsdk.export.targets.litert.calibration import observe
-from detsdk.export.targets.litert.graph import Graph, Operator, Tensor, constant
+from detsdk.export.targets.litert.graph import CONVOLUTIONS, Graph, Operator, Tensor, constant
 from detsdk.graph.head_grids import head_grid
 from detsdk.graph.ranges import Grid, Observed, best_grid
 from detsdk.graph.rounding import round_weights
 from detsdk.pipeline.activations import sigmoid
 from detsdk.spec import Head
 
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _MOVES_VALUES = ("CONCATENATION", "DEPTH_TO_SPACE", "MAX_POOL_2D", "PAD", "RESHAPE", "SLICE", "TRANSPOSE")
 _PIXEL_GRID, _GATE_GRID = Grid(1 / 255, 0), Grid(1 / 256, 0)
+_GATE_INPUT_GRID = Grid.spanning(-6.5, 6.5)  # beyond it, a gate rounds to shut or to open
 _SIGNED = -128  # a Grid counts from 0, and int8 from here
 
 
@@ -25,7 +27,7 @@ def halve_weights(graph: Graph) -> None:
     """The delegate widens them again as it loads the model."""
     operators = []
     for operator in graph.operators:
-        if operator.kind in _CONVOLUTIONS and (weights := operator.inputs[1].data) is not None:
+        if operator.kind in CONVOLUTIONS and (weights := operator.inputs[1].data) is not None:
             if np.abs(weights).max() > np.finfo(np.float16).max:
                 raise ExportError("Some weights overflow float16. Export at fp32.")
             operator.inputs[1] = Tensor(weights.shape)
@@ -34,19 +36,29 @@ def halve_weights(graph: Graph) -> None:
     graph.operators = operators
 
 
-def quantise(graph: Graph, inputs: Iterable[Array], head: Head) -> None:
-    """`inputs` are typical, in float32. `head` describes the outputs."""
+def keep_start_in_float(graph: Graph, share: float) -> str:
+    """Of the convolutions, with all that lies among them. Noise does most harm there. Gives a note for the user."""
+    places = [place for place, operator in enumerate(graph.operators) if operator.kind in CONVOLUTIONS]
+    count = min(math.ceil(share * len(places)), len(places) - 1)
+    for operator in graph.operators[: places[count]]:
+        operator.needs_float = True
+    return (
+        f"In 8 bits throughout, it strayed too far from its source. So the first {count} of its {len(places)} "
+        "convolutions are in float32."
+    )
+
+
+def quantise(graph: Graph, inputs: Callable[[], Iterable[Array]], head: Head) -> None:
+    """`inputs` gives typical ones, in float32. `head` describes the outputs."""
     integer = [operator for operator in graph.operators if not operator.needs_float]
-    maps = [
-        tensor
-        for operator in integer
-        for tensor in (*operator.inputs, operator.output)
-        if tensor.data is None
-    ]
-    observed = observe(graph, list(dict.fromkeys(maps)), inputs)
-    grids = _grids(graph, integer, observed, head)
-    for operator in integer:
-        if operator.kind in _CONVOLUTIONS:
+    used = [graph.input, *(tensor for operator in integer for tensor in (*operator.inputs, operator.output))]
+    observed = observe(graph, [tensor for tensor in dict.fromkeys(used) if tensor.data is None], inputs())
+    amplified, gate_inputs = balance(graph, observed)
+    if amplified:
+        observed |= observe(graph, amplified, inputs())
+    grids = _grids(graph, integer, observed, head) | dict.fromkeys(gate_inputs, _GATE_INPUT_GRID)
+    for operator in (item for item in graph.operators if not item.needs_float):
+        if operator.kind in CONVOLUTIONS:
             _round_convolution(operator, grids[operator.inputs[0]], observed[operator.inputs[0]])
         elif operator.kind in ("ADD", "MUL"):
             operator.inputs = list(map(_rounded_constant, operator.inputs))
@@ -140,10 +152,9 @@ def _convert_between_kinds(graph: Graph) -> None:
     signed.name = None
     # The delegate has no QUANTIZE from uint8 to int8, but it makes one table look-up of this pair.
     floats = {signed: Tensor(signed.shape)}
-    operators = [
-        Operator("DEQUANTIZE", [graph.input], floats[signed]),
-        Operator("QUANTIZE", [floats[signed]], signed),
-    ]
+    operators = [Operator("DEQUANTIZE", [graph.input], floats[signed])]
+    if not all(reader.needs_float for reader in graph.readers()[signed]):
+        operators.append(Operator("QUANTIZE", [floats[signed]], signed))
     for operator in graph.operators:
         result = operator.output
         if operator.needs_float:

@@ -16,6 +16,7 @@ from detsdk.graph.windows import NoPlainFormError
 
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _TAKES_ACTIVATION = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "MUL")
+_FLOAT_ONLY = ("BATCH_MATMUL", "EXP", "MAXIMUM", "MINIMUM", "SOFTMAX", "TANH")
 _FUSED = "fusedActivationFunction"
 
 
@@ -70,12 +71,7 @@ class _Translator:
             self._graph.hold_size()
             self._tables[step.output] = self._as_table(step)
         for operator in self._graph.operators[start:]:
-            operator.needs_float |= step.after_heads or operator.kind in (
-                "SOFTMAX",
-                "BATCH_MATMUL",
-                "MAXIMUM",
-                "MINIMUM",
-            )
+            operator.needs_float |= step.after_heads or operator.kind in _FLOAT_ONLY
 
     def finished(self) -> Graph:
         for name in self._outputs:
@@ -178,6 +174,8 @@ class _Translator:
                 return add(kind.upper(), source, operand.flat[0] if is_scalar else operand)
             case steps.Activation("sigmoid"):
                 return add("LOGISTIC", source)
+            case steps.Activation("exp" | "tanh" as kind):
+                return add(kind.upper(), source)
             case steps.Activation("silu"):
                 return add("MUL", source, add("LOGISTIC", source))
             case steps.Activation("relu") | steps.Clip(0, 6):

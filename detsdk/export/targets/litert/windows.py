@@ -18,6 +18,10 @@ def convolve(graph: Graph, source: Tensor, conv: Convolution, sides: Pair) -> Te
         return _depth_to_space(
             graph, convolve(graph, source, _by_phase(conv, source, sides), _sides(source)), conv.strides[0]
         )
+    if axes := _averaged_axes(conv, source, sides):
+        return graph.add(
+            "MEAN", [source, constant(axes, np.int32)], (1, *sides, len(conv.bias)), keepDims=True
+        )
     weights, strides = conv.weights.transpose(0, 2, 3, 1), conv.strides
     extent = (np.array(weights.shape[1:3]) - 1) * conv.dilations + 1
     same = _is_same(source, extent, strides, conv.padding, sides) and graph.strides_evenly(source, strides)
@@ -89,6 +93,18 @@ def reshaped(graph: Graph, source: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _sides(tensor: Tensor) -> Pair:
     return tensor.shape[1], tensor.shape[2]
+
+
+def _averaged_axes(conv: Convolution, source: Tensor, sides: Pair) -> list[int]:
+    """Those of which `conv` is the mean, as `means_to_convolutions` spells it. Its kernel would hold the size."""
+    kernel = conv.weights.shape[2:]
+    is_mean = (
+        conv.groups == len(conv.bias) == source.shape[3] and conv.strides == (1, 1) and not any(conv.padding)
+    )
+    if not is_mean or conv.bias.any() or (conv.weights != np.float32(1 / np.prod(kernel))).any():
+        return []
+    axes = [axis for axis in (1, 2) if kernel[axis - 1] == source.shape[axis]]
+    return axes if np.prod([source.shape[axis] for axis in axes]) == np.prod(kernel) else []
 
 
 def _is_same(source: Tensor, extent: Array, strides: Pair, before: Pair, sides: Pair) -> bool:

@@ -1,0 +1,119 @@
+"""Amplifies the quiet channels of a tensor, which one 8-bit scale would drown. The function stays the same.
+
+The convolution that makes the tensor takes the gains in, and those that read it take them out again.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from detsdk.arrays import Array
+from detsdk.export.targets.litert.graph import CONVOLUTIONS, Graph, Operator, Tensor, constant
+from detsdk.graph.ranges import Observed
+
+# How far, in logs, a channel's peak is moved towards the tensor's. A dense reader pays in the rounding of its weights.
+_FOR_DEPTHWISE, _FOR_DENSE = 0.9, 0.5
+# A gate costs two more passes once its input is amplified. That is paid only where rounding takes this share of
+# the deviation of the next convolution's result, and the gains take much of that away.
+_HARMFUL_NOISE, _WORTHWHILE_CUT = 0.04, 1.3
+
+
+@dataclass
+class _Link:
+    """A convolution, its activation, and the convolutions that alone read the result."""
+
+    maker: Operator
+    gate: Operator | None
+    """The start of SiLU's or Hardswish's gate, which needs the values as they were."""
+    tensors: list[Tensor]
+    readers: list[Operator]
+
+
+def balance(graph: Graph, observed: Mapping[Tensor, Observed]) -> tuple[list[Tensor], list[Tensor]]:
+    """Gives the tensors whose values have changed, and the new ones that feed gates."""
+    readers = graph.readers()
+    links = filter(None, (_link_from(operator, graph, readers) for operator in graph.operators))
+    chosen = [(link, _shares(link, observed)) for link in links]
+    chosen = [(link, shares) for link, shares in chosen if not link.gate or _pays(link, shares, observed)]
+    gate_inputs = []
+    for link, shares in chosen:
+        _scale(link.maker, 1, 1 / shares, axis=3 * (link.maker.kind != "CONV_2D"))
+        _scale(link.maker, 2, 1 / shares, axis=0)
+        for reader in link.readers:
+            _scale(reader, 1, shares, axis=3)
+        if link.gate:
+            restore = Operator("MUL", [link.maker.output, constant(shares)], Tensor(link.maker.output.shape))
+            graph.operators.insert(graph.operators.index(link.gate), restore)
+            link.gate.inputs[0] = restore.output
+            gate_inputs.append(restore.output)
+    return [tensor for link, _ in chosen for tensor in link.tensors], gate_inputs
+
+
+def _link_from(maker: Operator, graph: Graph, readers: Mapping[Tensor, list[Operator]]) -> _Link | None:
+    if (
+        maker.needs_float
+        or maker.kind not in CONVOLUTIONS
+        or maker.options.get("fusedActivationFunction") == "RELU6"
+    ):
+        return None
+    gate, tensors = None, [maker.output]
+    match readers[maker.output]:
+        case [first, Operator("MUL") as product] if _is_gate(first, product, readers):
+            gate = first
+            tensors.append(product.output)
+        case [Operator("LEAKY_RELU") as leaky]:
+            tensors.append(leaky.output)
+    last = []
+    for reader in readers[tensors[-1]]:
+        if reader.kind == "PAD":
+            tensors.append(reader.output)
+        last += readers[reader.output] if reader.kind == "PAD" else [reader]
+    reads_each_channel = all(
+        item.kind in CONVOLUTIONS and item.inputs[1].shape[3] == maker.output.shape[3] for item in last
+    )
+    if not reads_each_channel or any(item.needs_float for item in last) or {*tensors} & {*graph.outputs}:
+        return None
+    return _Link(maker, gate, tensors, last)
+
+
+def _is_gate(first: Operator, product: Operator, readers: Mapping[Tensor, list[Operator]]) -> bool:
+    match first, readers[first.output]:
+        case Operator("LOGISTIC"), [reader]:
+            return reader is product
+        case Operator("ADD", [_, three]), [Operator("MUL", [_, sixth]) as scaled]:
+            is_hard = np.all(three.data == 3) and first.options and sixth.data is not None
+            return bool(is_hard) and readers[scaled.output] == [product]
+    return False
+
+
+def _shares(link: _Link, observed: Mapping[Tensor, Observed]) -> Array:
+    """One over each channel's gain, in whole 255ths so that eight bits hold it exactly."""
+    peaks = observed[link.maker.output].channel_peaks
+    power = _FOR_DENSE if any(reader.kind == "CONV_2D" for reader in link.readers) else _FOR_DEPTHWISE
+    return np.ceil(255 * np.clip((peaks / max(peaks.max(), 1e-6)) ** power, 1 / 255, 1)) / 255
+
+
+def _pays(link: _Link, shares: Array, observed: Mapping[Tensor, Observed]) -> bool:
+    low, high = observed[link.maker.output].extremes
+
+    def noise(steps: Array) -> float:
+        ratios = []
+        for reader in link.readers:
+            weights = np.asarray(reader.inputs[1].data)
+            axes = (1, 2, 3) if reader.kind == "CONV_2D" else (0, 1, 2)
+            variances = np.square(weights * steps).sum(axis=axes) / 12
+            ratios.append(
+                np.mean(variances / (observed[reader.output].channel_variances + variances + 1e-12))
+            )
+        return float(np.sqrt(max(ratios)))
+
+    # Without gains, the grid leaves out the negative tail, which the gate shuts off.
+    before, after = noise(np.array((high - max(low, -5)) / 255)), noise(shares * (high - low) / 255)
+    return before > max(_HARMFUL_NOISE, _WORTHWHILE_CUT * after)
+
+
+def _scale(conv: Operator, position: int, factors: Array, axis: int) -> None:
+    values = conv.inputs[position].data
+    assert values is not None
+    conv.inputs[position] = constant(np.moveaxis(np.moveaxis(values, axis, -1) * factors, -1, axis))
