@@ -14,6 +14,7 @@ from detsdk.verification.tolerances import Tolerance
 
 # Beyond these, a probability has lost the digits that its logit needs.
 _LEAST, _MOST = 1e-4, 0.99
+_MOST_OF_ONE_CELL = 3  # times the limit on the root mean square, so a ninth of the cells can still exceed it
 
 
 def column_names(spec: ModelSpec) -> list[str]:
@@ -77,11 +78,17 @@ def compare_heads(
 ) -> None:
     names = column_names(spec)
     points, sizes = (np.char.startswith(names, "landmark"), np.isin(names, ("box width", "box height")))
+    scores = np.char.startswith(names, "score")
     for stride, first, second in zip(spec.strides, expected, found, strict=True):
         error = np.nan_to_num(second - first, nan=1e9, posinf=1e9, neginf=1e9)
         # Landmarks alone are unbounded, and their rounding error grows with them.
         error[..., points] /= np.fmax(np.abs(first[..., points]), 1)
-        worst, typical = np.abs(error).max(axis=(0, 1)), np.sqrt(np.square(error).mean(axis=(0, 1)))
+        worst = np.abs(error).max(axis=(0, 1))
+        if "objectness" not in spec.parts and tolerance.head == np.inf:
+            # Such a head's scores fall by ten logits from one cell to the next, and rounding moves that edge.
+            most = _MOST_OF_ONE_CELL * tolerance.head_rms
+            error[..., scores] = error[..., scores].clip(-most, most)
+        typical = np.sqrt(np.square(error).mean(axis=(0, 1)))
         agreement.record("head_error", worst.max())
         drift = np.abs(error.mean(axis=1)).max(axis=0) * sizes
         excess = np.max(

@@ -1,8 +1,13 @@
+import numpy as np
 import pytest
 
 from detsdk import Detector, save_image, verify
 from detsdk.errors import OptionError
+from detsdk.verification.agreement import Agreement
+from detsdk.verification.head_table import compare_heads
+from detsdk.verification.tolerances import TOLERANCES
 from tests.foreign import FACE_ANCHORS, Editor
+from tests.split_heads import network
 
 CASES = [
     ("onnx", "fp32"),
@@ -57,3 +62,16 @@ def test_anchors_go_to_whichever_model_needs_them(starter, tmp_path):
     for pair in ((raw, bare), (bare, raw)):
         assert verify(*pair, anchors=own, threads=1, size=256).passed
         assert not verify(*pair, anchors=own * 1.3, threads=1, size=256).passed
+
+
+@pytest.mark.parametrize(
+    ("precision", "cells", "error", "passes"),
+    [("int8", 14, 8, True), ("int8", 40, 8, False), ("int8", 300, 1, False), ("fp16", 1, 1, False)],
+)
+def test_only_a_few_anchor_free_scores_may_be_far_off(tmp_path, precision, cells, error, passes):
+    spec = Detector.from_file(network(tmp_path / "m.onnx", points=0), threads=1).spec
+    expected, found = np.zeros((2, 3, 1, 300, 7))
+    found[2, 0, :cells, 5] = error
+    agreement = Agreement("", "", precision, generated_images=False)
+    compare_heads(expected, found, spec, TOLERANCES[precision], agreement)
+    assert bool(agreement.failures) != passes
