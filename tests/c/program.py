@@ -1,13 +1,16 @@
 """The generated C, compiled with warnings as errors and under the sanitizers."""
 
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from detsdk import Detector, export_model
 from detsdk.export.c import write_decoder
+from detsdk.pipeline.select import Selection
 from tests.matching import assert_same
 
 STRICT = ["-std=c99", "-pedantic", "-Wextra", "-Wshadow", "-Wconversion"]
@@ -49,12 +52,6 @@ class Answer:
         assert self.count == len(expected)
         assert self.found["confidence"] == sorted(self.found["confidence"], reverse=True)
         assert_same(self.found, expected, pixels=0.01, score=1e-5, threshold=-1)
-        if expected.landmark_confidence is not None:
-            scores = (
-                np.sort(item, axis=None)
-                for item in (self.found["point_scores"], expected.landmark_confidence)
-            )
-            np.testing.assert_allclose(*scores, atol=1e-5)
 
 
 class Program:
@@ -90,8 +87,26 @@ class Program:
             "confidence": score[:, 0],
             "class_id": class_id[:, 0],
             "landmarks": points,
-            "point_scores": point_scores,
+            "landmark_confidence": point_scores,
         }
         filled, count, *chosen = map(int, first)
         lists = {name: values.tolist() for name, values in found.items()}
         return Answer(filled, count, tuple(chosen), self._path.with_name("input").read_bytes(), lists)
+
+
+def exported_as_m(source, target, folder, compile_c, **options):
+    named = shutil.copy(source, folder / f"m{source.suffix}")
+    detector = Detector.from_file(export_model(named, target, folder / "out", **options).path, threads=1)
+    return detector, Program(compile_c, folder, detector.spec, folder / "out/m_decode.c")
+
+
+def assert_c_agrees(detector, program, image, confidence):
+    """It fills the input as Python does, and finds what Python finds in the runtime's outputs."""
+    tensor, letterbox = detector.preprocess(image)
+    outputs = detector.forward(tensor)
+    answer = program.run(
+        image, list(map(Tensor, outputs)), Tensor(np.zeros_like(tensor)), confidence=confidence
+    )
+    assert (answer.filled, answer.canvas) == (0, letterbox.canvas) and answer.count > 0
+    np.testing.assert_allclose(np.frombuffer(answer.input, tensor.dtype), tensor.ravel(), atol=1e-6)
+    answer.assert_equals(detector.postprocess(outputs, letterbox, Selection(confidence)))

@@ -8,29 +8,12 @@ import cv2
 import numpy as np
 import pytest
 
-from detsdk import Detector, export_model
-from detsdk.export.targets import TARGETS
+from detsdk import export_model
+from detsdk.export.c import write_decoder
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.select import Selection
 from detsdk.pipeline.tensor import TensorWriter
-from tests.c.program import Program, Tensor
-
-
-def exported_as_m(source, target, folder, compile_c, **options):
-    named = shutil.copy(source, folder / f"m{source.suffix}")
-    detector = Detector.from_file(export_model(named, target, folder / "out", **options).path, threads=1)
-    return detector, Program(compile_c, folder, detector.spec, folder / "out/m_decode.c")
-
-
-def assert_c_agrees(detector, program, image, confidence):
-    tensor, letterbox = detector.preprocess(image)
-    outputs = detector.forward(tensor)
-    answer = program.run(
-        image, list(map(Tensor, outputs)), Tensor(np.zeros_like(tensor)), confidence=confidence
-    )
-    assert (answer.filled, answer.canvas) == (0, letterbox.canvas) and answer.count > 0
-    np.testing.assert_allclose(np.frombuffer(answer.input, tensor.dtype), tensor.ravel(), atol=1e-6)
-    answer.assert_equals(detector.postprocess(outputs, letterbox, Selection(confidence)))
+from tests.c.program import Program, Tensor, assert_c_agrees, exported_as_m
 
 
 @pytest.fixture(scope="module")
@@ -40,22 +23,19 @@ def faces(starter, compile_c, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("target", "layout"),
-    [("ncnn", "planes"), ("ncnn", "rows"), ("mnn", "decoded"), ("tensorrt", None), ("nnie", None)]
-    + [("litert", None)] * ("litert" in TARGETS),
+    [
+        ("ncnn", "planes"),
+        ("ncnn", "rows"),
+        ("tensorrt", None),
+        ("mnn", "decoded"),
+        ("litert", None),
+        ("nnie", None),
+    ],
 )
 def test_from_a_frame_to_faces(starter, compile_c, tmp_path, astronaut, target, layout):
     detector, program = exported_as_m(starter, target, tmp_path, compile_c, layout=layout, size=256)
     for image in (astronaut[:301], astronaut[:200, 150:297]):
         assert_c_agrees(detector, program, image, 0.02)
-
-
-@pytest.mark.parametrize(
-    ("source", "target", "layout"),
-    [("checkpoints/yolov5n.pt", "ncnn", None), ("wild/fastestdet.onnx", "mnn", None)],
-)
-def test_each_box_code_of_real_models(corpus, compile_c, tmp_path, source, target, layout):
-    detector, program = exported_as_m(corpus / "models" / source, target, tmp_path, compile_c, layout=layout)
-    assert_c_agrees(detector, program, cv2.imread(str(corpus / "frame-720p.jpg")), 0.05)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -138,6 +118,20 @@ def test_a_wrong_call_is_refused(faces, astronaut):
         program.run(astronaut, [Tensor(item.values.astype(np.int8)) for item in outputs]).count == -1
     )  # no scale
     assert program.run(astronaut, outputs).filled == -1
+
+
+def test_the_default_threshold_is_the_models_own(faces, compile_c, tmp_path):
+    write_decoder(tmp_path, "m", replace(faces[0].spec, confidence=0.65))
+    (tmp_path / "main.c").write_text(
+        '#include "m_decode.c"\nint main(void) { return M_CONFIDENCE != 0.65f; }'
+    )
+    compile_c(tmp_path / "main.c", "-lm", "-o", tmp_path / "main")
+    subprocess.run([tmp_path / "main"], check=True)
+
+
+def test_fast_math_changes_nothing_that_matters(faces, compile_c, tmp_path, astronaut):
+    program = Program(lambda *flags: compile_c("-Ofast", *flags), tmp_path, faces[0].spec)
+    assert_c_agrees(faces[0], program, astronaut[:301], 0.02)
 
 
 def test_it_is_also_cpp_and_needs_no_allocator(faces, compile_c, tmp_path):

@@ -100,7 +100,7 @@ def decoding(head: Head, prefix: str) -> dict[str, str]:
         "class_value": stored(classes, "1 + id" if classes.has_background else "id"),
         "screen": stored(screen, screened),
         "least": {"none": least, "sigmoid": f"{prefix}_logit({least})"}.get(
-            screen.activations[0], "-INFINITY"
+            screen.activations[0], "-FLT_MAX"
         ),
     }
 
