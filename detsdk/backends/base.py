@@ -2,9 +2,11 @@
 
 import logging
 import platform
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -167,12 +169,15 @@ def check_precision(options: RunOptions, runtime: str, offered: Sequence[str] = 
 
 def warn_unless_half_arithmetic(options: RunOptions, runtime: str) -> None:
     """The runtimes take the request on any CPU, and act on it where they have kernels."""
-    if (
-        options.precision == "fp16"
-        and options.device == "cpu"
-        and not platform.machine().lower().startswith(_HALF_MACHINES)
-    ):
+    if options.precision == "fp16" and options.device == "cpu" and not _has_half_arithmetic():
         log.warning(
             "%s has no float16 arithmetic for this CPU, so it computes in float32 here. It has on ARMv8.2 and later.",
             runtime,
         )
+
+
+def _has_half_arithmetic() -> bool:
+    machine = platform.machine().lower()
+    if sys.platform == "linux" and machine.startswith(("arm", "aarch")):  # a Raspberry Pi 4 has none
+        return "asimdhp" in Path("/proc/cpuinfo").read_text()
+    return machine.startswith(_HALF_MACHINES)

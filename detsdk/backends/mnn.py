@@ -1,8 +1,11 @@
 """MNN, through its Session API, which releases the GIL but checks almost nothing."""
 
 import os
+import shutil
+import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,14 +55,14 @@ class MnnBackend(Backend):
         # "high" keeps ARM CPUs from dropping to float16 unasked.
         precision = "low" if options.precision == "fp16" else "high"
         self._settings = {"numThread": options.threads, "precision": precision}
-        try:
-            with native_stdout_hidden():
-                self._net = MNN.Interpreter(os.fspath(path))
+        with _under_a_plain_name(path) as name, native_stdout_hidden():
+            try:
+                self._net = MNN.Interpreter(name)
                 whole = _Session(self._net, self._settings)
-        except Exception as error:  # MNN raises bare Exceptions
-            raise ModelFileError(
-                f"MNN cannot load {path}: it is truncated or damaged. Copy it again."
-            ) from error
+            except Exception as error:  # MNN raises bare Exceptions
+                raise ModelFileError(
+                    f"MNN cannot load {path}: it is truncated or damaged. Copy it again."
+                ) from error
         self._sessions: dict[str | int, _Session] = {_WHOLE: whole}
         self.output_names, inputs = whole.output_names, whole.inputs
         if len(inputs) != 1:
@@ -137,6 +140,21 @@ class _Session:
         host = _host_twin(output, output.getShape())
         output.copyToHostTensor(host)  # undoes MNN's channel packing
         return host.getNumpyData().copy()  # the view does not keep `host` alive
+
+
+@contextmanager
+def _under_a_plain_name(path: Path) -> Iterator[str]:
+    """MNN loads by name alone, and Windows' build reads that name's UTF-8 as the ANSI code page."""
+    name, windows = os.fspath(path), os.name == "nt"
+    if name.isascii() or (not windows and name.encode(errors="replace") == os.fsencode(name)):
+        yield name
+        return
+    if Path(f"{name}.weight").exists():  # MNN may return to that file at any time
+        raise ModelFileError(f"MNN cannot open {name}.weight by that path. Move both files to one in ASCII.")
+    # The temporary folder is in the user's home, whose name may be the very trouble.
+    parent = os.environ.get("PROGRAMDATA") if windows and not tempfile.gettempdir().isascii() else None
+    with tempfile.TemporaryDirectory(prefix="detsdk-", dir=parent) as folder:
+        yield os.fspath(shutil.copyfile(path, Path(folder, "model.mnn")))
 
 
 def _host_twin(tensor: Any, shape: tuple[int, ...]) -> Any:

@@ -1,10 +1,12 @@
 """Names in other scripts, which lie outside Windows' code page, from model to result."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 
 import detsdk
 from detsdk import Detector
+from detsdk.errors import MissingDependencyError, ModelFileError
 from tests.matching import assert_same
 
 TINY = Path(__file__).parents[1] / "released/format-1/tiny.pt"
@@ -43,6 +46,21 @@ def test_a_model_is_exported_twice_and_runs(target, folder, face):
         assert len(expected)
         assert_same(detector.detect(face, 0.05, max_detections=1), expected, pixels=0.01, threshold=0)
     shutil.rmtree(folder / "out")  # Windows refuses while a file is open
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_mnn_opens_a_name_that_is_not_utf8(tmp_path):
+    folder = shutil.copytree(TINY.with_name("mnn"), tmp_path / os.fsdecode(b"caf\xe9"))
+    assert detsdk.verify(folder, threads=1).passed
+    (folder / "tiny.mnn.weight").touch()
+    with pytest.raises(ModelFileError, match="Move both files"):
+        Detector.from_file(folder / "tiny.mnn")
+
+
+@pytest.mark.skipif(bool(find_spec("coremltools")), reason="coremltools is installed")
+def test_core_ml_is_refused_with_a_remedy_that_works(tmp_path):
+    with pytest.raises(MissingDependencyError, match="Use macOS or x86-64 Linux"):
+        detsdk.export_model(TINY, "coreml", tmp_path)
 
 
 def test_a_video_is_written_and_read(folder, face, face_detector):
