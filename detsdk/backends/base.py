@@ -116,6 +116,8 @@ class Backend(ABC):
     input: InputInfo
     output_names: tuple[str, ...]
     metadata: Mapping[str, str]
+    sums_in_half = False
+    """Set where even the sums of a convolution are rounded to float16 as they grow."""
     _closed = False
 
     def run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
@@ -167,13 +169,17 @@ def check_precision(options: RunOptions, runtime: str, offered: Sequence[str] = 
         )
 
 
-def warn_unless_half_arithmetic(options: RunOptions, runtime: str) -> None:
-    """The runtimes take the request on any CPU, and act on it where they have kernels."""
-    if options.precision == "fp16" and options.device == "cpu" and not _has_half_arithmetic():
-        log.warning(
-            "%s has no float16 arithmetic for this CPU, so it computes in float32 here. It has on ARMv8.2 and later.",
-            runtime,
-        )
+def gets_half_arithmetic(options: RunOptions, runtime: str) -> bool:
+    """The runtimes take the request on any CPU, and act on it where they have kernels. If not, this warns."""
+    if options.precision != "fp16":
+        return False
+    if options.device != "cpu" or _has_half_arithmetic():
+        return True
+    log.warning(
+        "%s has no float16 arithmetic for this CPU, so it computes in float32 here. It has on ARMv8.2 and later.",
+        runtime,
+    )
+    return False
 
 
 def _has_half_arithmetic() -> bool:

@@ -21,7 +21,7 @@ from detsdk.backends.base import (
     SparsePlan,
     SparseRun,
     check_precision,
-    warn_unless_half_arithmetic,
+    gets_half_arithmetic,
 )
 from detsdk.backends.mnn_branches import MnnGraph
 from detsdk.backends.quiet import native_stdout_hidden
@@ -44,7 +44,7 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 class MnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
         check_precision(options, "MNN", ("fp32", "fp16"))
-        warn_unless_half_arithmetic(options, "MNN")
+        self.sums_in_half = gets_half_arithmetic(options, "MNN")
         if options.device != "cpu":
             raise DeviceError(
                 f"detsdk runs MNN on the CPU only, not on {options.device!r}. Use device='cpu'."

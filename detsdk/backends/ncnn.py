@@ -15,7 +15,7 @@ from detsdk.backends.base import (
     SparsePlan,
     SparseRun,
     check_precision,
-    warn_unless_half_arithmetic,
+    gets_half_arithmetic,
 )
 from detsdk.backends.ncnn_branches import links_of
 from detsdk.backends.ncnn_net import extract, load_net, ncnn
@@ -40,7 +40,7 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 class NcnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
         check_precision(options, "ncnn", ("fp32", "fp16", "bf16"))
-        warn_unless_half_arithmetic(options, "ncnn")
+        self.sums_in_half = gets_half_arithmetic(options, "ncnn")
         param = read_param(path)
         for layer in param.layers:
             if ncnn.layer_to_index(layer.kind) < 0:

@@ -18,7 +18,7 @@ from detsdk.pipeline.nms import box_iou
 from detsdk.runner import Runner
 from detsdk.verification.agreement import Agreement
 from detsdk.verification.head_table import compare_heads, head_table
-from detsdk.verification.tolerances import TOLERANCES, Tolerance, loosest
+from detsdk.verification.tolerances import HALF_SUMS, TOLERANCES, Tolerance, loosest
 
 _USUAL_CONFIDENCE = 0.25
 _FEWEST_CANDIDATES = 10
@@ -30,7 +30,7 @@ def compare(
     reference: Runner, other: Runner, images: Sequence[Path] = (), precision: str | None = None
 ) -> Agreement:
     """With no `images`, generated ones are used. The tolerance is that of `precision`, or of the coarser model."""
-    precision = precision or loosest(*(precision_of(detector) for detector in (reference, other)))
+    precision = precision or loosest(held_to(reference), held_to(other))
     reference, other = _on_one_canvas(reference, other)
     if reference.size != other.size:
         raise OptionError(
@@ -86,6 +86,11 @@ def precision_of(detector: Runner) -> str:
     """Files that a later tool quantises run at the precision asked of them, whatever they are meant for."""
     asked = detector.runtime.precision
     return asked if format_of(detector.path).stores_float else loosest(asked, detector.spec.precision)
+
+
+def held_to(detector: Runner) -> str:
+    """The name of its tolerance. Sums in float16 stray several times as far as weights in float16 do."""
+    return loosest(precision_of(detector), HALF_SUMS if detector.backend.sums_in_half else "fp32")
 
 
 def _on_one_canvas(reference: Runner, other: Runner) -> tuple[Runner, Runner]:

@@ -15,7 +15,7 @@ from detsdk.pipeline.generated import generated_scene
 from detsdk.runner import Runner
 from detsdk.spec import MAX_CANVAS_SIDE
 from detsdk.verification.agreement import Agreement
-from detsdk.verification.compare import precision_of
+from detsdk.verification.compare import held_to, precision_of
 from detsdk.verification.head_table import compare_heads, head_table
 from detsdk.verification.tolerances import TOLERANCES, loosest
 
@@ -56,7 +56,7 @@ def run_check(model: Runner) -> Agreement:
     canvas, check = check_canvas(model), model.spec.check or {}
     tables, _ = _tables(model, canvas, check["seed"])
     # Format 1 held the source's values, in float32, and no averages.
-    made_at, runs_at = check.get("precision", "fp32"), precision_of(model)
+    made_at, runs_at = check.get("precision", "fp32"), held_to(model)
     shapes = [(len(table), table.shape[2]) for table in tables]
     rows = _per_stride(model, "rows", [shape[:1] for shape in shapes], int)
     if made_at not in TOLERANCES or any(

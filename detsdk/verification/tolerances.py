@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 _NONE = math.inf  # single values of a lossy precision can be far off while the model is sound
 _FEW_ROWS = 3  # the limits on root mean square error are set for whole heads
 _FEW_ROWS_SIZE = 0.2
+HALF_SUMS = "fp16 arithmetic"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ TOLERANCES = {
     "fp32": Tolerance(head=0.01, head_rms=0.01, size=0.01, repeat=0.002, pixels=0.5, score=0.005),
     "fp16": Tolerance(
         head=0.5, head_rms=0.05, size=0.02, repeat=0.02, pixels=1.5, score=0.02, size_share=0.005
+    ),
+    HALF_SUMS: Tolerance(
+        head=1, head_rms=0.2, size=0.02, repeat=0.2, pixels=1.5, score=0.05, size_share=0.02
     ),
     "int16": Tolerance(head=_NONE, head_rms=0.3, size=0.08, repeat=0.02, matched=0.9),
     "bf16": Tolerance(head=_NONE, head_rms=0.2, size=0.08, repeat=0.08, matched=0.9),

@@ -112,7 +112,7 @@ def test_an_export_keeps_the_users_calibration(starter, days, tmp_path, ledger, 
     (out / theirs).parent.mkdir(exist_ok=True)
     (out / theirs).write_text("./face-starter.calibration/mine.png")
     before = contents(out)
-    with pytest.raises(OutputError, match=theirs):
+    with pytest.raises(OutputError, match=theirs.replace("/", ".")):
         export_model(starter, "nnie", out, size=64, calibration=days[0])
     assert contents(out) == before
 

@@ -59,4 +59,5 @@ def test_half_arithmetic_happens_or_is_said_not_to(name, caplog):
     tensor = full.preprocess(picture())[0]
     differs = np.abs(full.forward(tensor)[0] - half.forward(tensor)[0]).max() > 0.001
     assert differs == (platform.machine() == "aarch64" and "asimdhp" in Path("/proc/cpuinfo").read_text())
+    assert (verify(half).precision == "fp16 arithmetic") == differs
     assert differs != ("no float16 arithmetic" in caplog.text)
