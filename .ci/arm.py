@@ -8,8 +8,13 @@ from pathlib import Path
 from foreign import TEST_TOOLS, apt_install, install_wheels, main, native_exports, once, run, step
 from wheels import ARM, ARM_32, ROOT
 
-TESTS = ("tests/platforms",)
-PLAIN_CPU_TESTS = ("tests/platforms/test_foreign_exports.py",)
+TESTS = ("tests/platforms/test_paths.py", "tests/platforms/test_foreign_exports.py")
+# What takes other kernels on a CPU with neither float16 nor dot products.
+PLAIN_CPU_TESTS = (
+    "tests/platforms/test_foreign_exports.py",
+    "-k",
+    "half or (int8 and not nnie) or ncnn-fp16",
+)
 PROGRAMS = {
     "qemu-aarch64-static": "qemu-user-static",
     "mmdebstrap": "mmdebstrap",
@@ -89,14 +94,20 @@ def test(work: Path, for_pytest: list[str]) -> None:
     variables = {"PYTHONPATH": str(ROOT), "DETSDK_FOREIGN_EXPORTS": str(exports)}
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
     with step("Cortex-A76"):
-        run(python_64(root, "cortex-a76"), *pytest, *(for_pytest or ["-n", "2", *TESTS]), **variables)
+        run(
+            python_64(root, "cortex-a76"),
+            *pytest,
+            *(for_pytest or ["-n", "2", "--dist", "loadfile", *TESTS]),
+            **variables,
+        )
     if for_pytest:
         return
     with step("Cortex-A53"):
-        run(python_64(root, "cortex-a53"), *pytest, "-n", "2", *PLAIN_CPU_TESTS, **variables)
+        run(python_64(root, "cortex-a53"), *pytest, *PLAIN_CPU_TESTS, **variables)
     root = once(work / "armhf", set_up_32)
     with step("Cortex-A7"):
         run(root / "usr/bin/python", "-m", "tests.platforms.arrays_only", exports, root, **variables)
+        run(sys.executable, *pytest, "tests/c/test_exports.py", "-k", "32_bit_arm")
 
 
 if __name__ == "__main__":

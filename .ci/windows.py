@@ -7,7 +7,14 @@ from pathlib import Path
 from foreign import TEST_TOOLS, apt_install, install_wheels, main, native_exports, once, run, step
 from wheels import ROOT, WINDOWS
 
-TESTS = ("tests/platforms",)
+TESTS = (
+    "tests/platforms",
+    "tests/released",
+    "tests/outputs/test_resuming.py",
+    "tests/cli/test_long_jobs.py",
+    "tests/media/test_video_writer.py",
+    *("-k", "not coreml"),  # coremltools has no wheel there
+)
 # NumPy needs Microsoft's C library, and Wine's C++ libraries corrupt that one's streams.
 _MICROSOFTS_OWN = (
     "ucrtbase,vcruntime140,vcruntime140_1,vcomp140,msvcp140,msvcp140_1,msvcp140_2,msvcp140_atomic_wait"
@@ -55,19 +62,9 @@ def test(work: Path, for_pytest: list[str]) -> None:
     try:
         once(work / "wine", set_up_wine)
         with step("Wine"):
+            pytest = ["wine", python, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
             tests = for_pytest or ["-n", "2", "--dist", "loadfile", *TESTS]
-            run(
-                *_THROUGH_A_PIPE,
-                "wine",
-                python,
-                "-m",
-                "pytest",
-                "-q",
-                "-p",
-                "no:cacheprovider",
-                *tests,
-                **variables,
-            )
+            run(*_THROUGH_A_PIPE, *pytest, *tests, **variables)
     finally:
         subprocess.run(["wineserver", "-k"], env=variables, check=False)  # this prefix's alone
 

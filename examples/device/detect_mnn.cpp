@@ -24,6 +24,7 @@ int main(int count, char **arguments)
     arithmetic.precision = MNN::BackendConfig::Precision_High;  // Precision_Low is float16 on ARM
     MNN::ScheduleConfig schedule;
     schedule.backendConfig = &arithmetic;
+    schedule.numThread = 1;  // the default is 4, however few cores there are
     MNN::Session *session = net ? net->createSession(schedule) : nullptr;
     if (!session)
         return fail("The model does not load.");

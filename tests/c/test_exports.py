@@ -13,7 +13,9 @@ from detsdk.export.c import write_decoder
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.select import Selection
 from detsdk.pipeline.tensor import TensorWriter
-from tests.c.program import Program, Tensor, assert_c_agrees, exported_as_m
+from tests.c.program import SANITIZED, Program, Tensor, assert_c_agrees, exported_as_m
+
+ARM_TOOLS = ("arm-linux-gnueabihf-gcc", "qemu-arm-static")
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +134,22 @@ def test_the_default_threshold_is_the_models_own(faces, compile_c, tmp_path):
 def test_fast_math_changes_nothing_that_matters(faces, compile_c, tmp_path, astronaut):
     program = Program(lambda *flags: compile_c("-Ofast", *flags), tmp_path, faces[0].spec)
     assert_c_agrees(faces[0], program, astronaut[:301], 0.02)
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ARM_TOOLS)), reason="run by .ci/arm.py")
+def test_on_32_bit_arm(faces, tmp_path, astronaut):
+    """There `char` is unsigned, `size_t` is short, and the compiler fuses products with sums."""
+
+    def cross_compile(*arguments):
+        *flags, launcher = (item for item in arguments if item not in SANITIZED)
+        subprocess.run(
+            [compiler, "-O2", "-mfpu=neon-vfpv4", "-static", "-Werror", *flags, binary], check=True
+        )
+        launcher.write_text(f'#!/bin/sh\nexec {emulator} "{binary}" "$@"\n')
+        launcher.chmod(0o755)
+
+    (compiler, emulator), binary = ARM_TOOLS, tmp_path / "arm"
+    assert_c_agrees(faces[0], Program(cross_compile, tmp_path, faces[0].spec), astronaut[:301], 0.02)
 
 
 def test_it_is_also_cpp_and_needs_no_allocator(faces, compile_c, tmp_path):
