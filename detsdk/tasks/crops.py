@@ -1,10 +1,10 @@
 """Cuts each object out of its picture: aligned if it has five landmarks, and otherwise as its box."""
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Size
 from detsdk.detections import Detections
+from detsdk.media.libraries import cv2
 from detsdk.tasks.faces import ARCFACE_SIDE, ARCFACE_TEMPLATE, align_faces, crop_sides
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array
+from detsdk.extras import importing
 from detsdk.media.image import load_image, save_image
-from detsdk.media.libraries import importing
+from detsdk.media.libraries import cv2
 from detsdk.tasks.evaluation.pictures import Mistakes, Picture
 
 Colour = tuple[int, int, int]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-import cv2
 import numpy as np
 
 from detsdk.arrays import Array, Size
 from detsdk.families.yolov5.solving.sightings import Sightings
+from detsdk.media.libraries import cv2
 
 _CONTEXT, _SMALLEST_TILE = 1.9, 48  # a tile's side: as a multiple of its object's, and at least in pixels
 _SHARP_SIZE = 64  # pixels; a smaller object is blurred once enlarged
