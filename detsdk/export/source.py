@@ -42,7 +42,7 @@ _FOLD_LIMIT = 1 << 26
 _QUANTISED = ("QuantizeLinear", "DequantizeLinear", "ConvInteger", "QLinearConv")
 _TO_PLAIN_FORMS = (
     free_attention, fold_focus_slices, resize_by_scales, splits_to_slices, convolve_slices_apart,
-    divisions_to_products, hard_swish_as_product, shuffles_to_gathers, alternations_to_shuffles,
+    hard_swish_as_product, divisions_to_products, shuffles_to_gathers, alternations_to_shuffles,
 )  # fmt: skip
 
 

@@ -6,13 +6,14 @@ from detsdk.arrays import Array, Floats, Indices
 
 # Memory is at most _BLOCK x _BLOCK whatever the crowd, and work stops once enough boxes are kept.
 _BLOCK = 256
+_TINY = np.finfo(np.float32).tiny
 
 
 def box_iou(first: Floats, second: Floats) -> Floats:
     """Intersection over union of every pair of xyxy boxes, as (len(first), len(second))."""
     shared = box_intersection(first, second)
     union = box_area(first)[:, None] + box_area(second) - shared
-    shared /= np.maximum(union, np.finfo(np.float32).tiny)
+    shared /= np.maximum(union, _TINY)
     return shared
 
 

@@ -30,10 +30,9 @@ class TensorWriter:
         tensor = self._padded(letterbox)
         if tensor.dtype == np.uint8 and self._channels_last and self._feed.channels == 3:
             window = tensor[0][letterbox.window]  # OpenCV writes into it, row stride and all
-            pixels = letterbox.resize(image, window)
             if self._feed.channel_order == "rgb":
-                as_rgb(pixels, window)
-            elif pixels is not window:
+                as_rgb(letterbox.resize(image), window)  # in place, it would first make a copy
+            elif (pixels := letterbox.resize(image, window)) is not window:
                 window[:] = pixels
             return tensor
         pixels = letterbox.resize(image)

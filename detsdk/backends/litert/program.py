@@ -73,7 +73,6 @@ class _Session:
 def dequantised(stored: Array, end: End) -> Floats:
     if not end.scale:
         return stored.astype(np.float32, copy=False)
-    values = stored.astype(np.float32)
-    values -= end.zero
+    values = np.subtract(stored, end.zero, dtype=np.float32)
     values *= end.scale
     return values

@@ -17,6 +17,7 @@ _FOR_DEPTHWISE, _FOR_DENSE = 0.9, 0.5
 # A gate costs two more passes once its input is amplified. That is paid only where rounding takes this share of
 # the deviation of the next convolution's result, and the gains take much of that away.
 _HARMFUL_NOISE, _WORTHWHILE_CUT = 0.04, 1.3
+_KEEPS_GAINS = ("MAX_POOL_2D", "PAD")
 
 
 @dataclass
@@ -64,11 +65,13 @@ def _link_from(maker: Operator, graph: Graph, readers: Mapping[Tensor, list[Oper
             tensors.append(product.output)
         case [Operator("LEAKY_RELU") as leaky]:
             tensors.append(leaky.output)
-    last = []
-    for reader in readers[tensors[-1]]:
-        if reader.kind == "PAD":
+    last, pending = [], list(readers[tensors[-1]])
+    while pending:
+        if (reader := pending.pop()).kind in _KEEPS_GAINS:
             tensors.append(reader.output)
-        last += readers[reader.output] if reader.kind == "PAD" else [reader]
+            pending += readers[reader.output]
+        else:
+            last.append(reader)
     reads_each_channel = all(
         item.kind in CONVOLUTIONS and item.inputs[1].shape[3] == maker.output.shape[3] for item in last
     )
