@@ -35,6 +35,11 @@ def test_float16_halves_the_file(exported, starter, face_detector, astronaut, ta
     assert_among(face_detector.detect(astronaut), Detector.from_file(path, threads=1), astronaut, 1.5, 0.02)
 
 
+def test_mnns_float16_weights_are_rounded_to_the_nearest(exported, starter):
+    rounded, mnn = (exported(starter, target, precision="fp16") for target in ("onnx", "mnn"))
+    assert verify(rounded, mnn, threads=1, size=128).head_error < 1e-4
+
+
 def test_bfloat16_is_remembered_by_the_export(exported, starter, face_detector, astronaut):
     detector = Detector.from_file(exported(starter, "ncnn", precision="bf16"), threads=1)
     assert detector.runtime.precision == "bf16"

@@ -6,6 +6,7 @@ import sys
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.targets import Job, Target, Written
 from detsdk.formats.mnn_file import biz_code
+from detsdk.graph.rewrites.floats import round_weights_to_float16
 from detsdk.graph.rewrites.stem import stem_as_space_to_depth
 from detsdk.graph.rewrites.upsample import convolve_before_upsampling
 
@@ -19,6 +20,7 @@ def write(job: Job) -> Written:
     arguments = ["mnnconvert", "-f", "ONNX", "--modelFile", SOURCE, "--MNNModel", _RESULT]
     arguments += ["--bizCode", biz_code(job.spec.to_json())]
     if job.spec.precision == "fp16":
+        round_weights_to_float16(job.graph)
         arguments.append("--fp16")
     (model,) = convert(
         "MNN's converter", [sys.executable, "-c", CONVERTER], job.graph, [_RESULT], json.dumps(arguments)

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from detsdk.graph.edit import attribute, constant_input, insert, tidy
+from detsdk.arrays import Array
+from detsdk.graph.edit import attribute, constant_input, insert, new_constant, tidy
 from detsdk.graph.rewrites.half import as_float16
 
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -29,12 +30,24 @@ def widen_to_float32(model: ir.Model) -> None:
             value.dtype = _SINGLE
 
 
+def round_weights_to_float16(model: ir.Model) -> None:
+    """For a converter that would cut their digits off, which shrinks every weight and so adds up over layers."""
+    for node, halved in _halved_kernels(model):
+        node.replace_input_with(1, new_constant(model, halved.astype(np.float32), f"{node.name}_rounded"))
+    tidy(model)
+
+
 def store_weights_as_float16(model: ir.Model) -> None:
     """Halves the file. The runtime widens the weights once, as it loads, and computes in float32."""
-    for node in list(model.graph):
-        weights = constant_input(node, 1) if node.op_type in ("Conv", "ConvTranspose") else None
-        if weights is None:
-            continue
-        halved = as_float16(weights, f"node {node.name}")
+    for node, halved in _halved_kernels(model):
         node.replace_input_with(1, insert(model, node, "Cast", halved, to=_SINGLE))
     tidy(model)
+
+
+def _halved_kernels(model: ir.Model) -> list[tuple[ir.Node, Array]]:
+    convolutions = (node for node in model.graph if node.op_type in ("Conv", "ConvTranspose"))
+    return [
+        (node, as_float16(weights, f"node {node.name}"))
+        for node in convolutions
+        if (weights := constant_input(node, 1)) is not None
+    ]
