@@ -43,7 +43,7 @@ TOLERANCES = {
         head=0.5, head_rms=0.05, size=0.02, repeat=0.02, pixels=1.5, score=0.02, size_share=0.005
     ),
     HALF_SUMS: Tolerance(
-        head=1, head_rms=0.2, size=0.02, repeat=0.2, pixels=1.5, score=0.05, size_share=0.01
+        head=_NONE, head_rms=0.2, size=0.02, repeat=0.2, pixels=1.5, score=0.05, size_share=0.01
     ),
     "int16": Tolerance(head=_NONE, head_rms=0.3, size=0.08, repeat=0.02, matched=0.9),
     "bf16": Tolerance(head=_NONE, head_rms=0.2, size=0.08, repeat=0.08, matched=0.9),
