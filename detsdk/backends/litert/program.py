@@ -73,6 +73,7 @@ class _Session:
 def dequantised(stored: Array, end: End) -> Floats:
     if not end.scale:
         return stored.astype(np.float32, copy=False)
-    values = np.subtract(stored, end.zero, dtype=np.float32)
+    values = stored.astype(np.float32)
+    values -= end.zero
     values *= end.scale
     return values
