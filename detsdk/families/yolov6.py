@@ -94,4 +94,4 @@ def _find_heads(spec: ModelSpec, cut: Cut) -> Head:
     return _head("planes", (), spec.strides, cut.widths, **{role: roles[role] for role in spec.parts})
 
 
-FAMILY = Family("yolov6", "YOLOv6", _recognise, _find_heads)
+FAMILY = Family("yolov6", "YOLOv6", _recognise, _find_heads, confidence=0.4)

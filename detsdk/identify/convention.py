@@ -1,6 +1,6 @@
 """Settles how a recognised model is fed: by its graph, by photographs, or else as its family is."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -51,7 +51,7 @@ def settle_feeding(found: Range, stem: Stem, family: Family, head: Head, side: i
         feeding = Feeding(family.preprocess, _THEIR_EXPORT, _USUAL_ORDER)
     else:
         found = _range_of_a_list(probe, head) if head.layout == "final" else found
-        feeding = _by_graph(found, stem, family) or _by_range(found, family)
+        feeding = _by_graph(found, stem, (family.preprocess, *family.other_feeds)) or _by_range(found, family)
     if stem.swaps_colours:
         feeding = Feeding(
             feeds.reordered(feeding.feed), feeding.scale_source, "graph: it swaps the family's order"
@@ -78,11 +78,20 @@ def _by_range(found: Range, family: Family) -> Feeding:
     return Feeding(feed, source, _USUAL_ORDER)
 
 
-def _by_graph(found: Range, stem: Stem, family: Family) -> Feeding | None:
-    """The convention that the graph's own arithmetic turns into another: the family's, if there is such."""
+def fed_as_its_graph_says(found: Range, stem: Stem) -> Range:
+    """So that the families, which may measure anchors, see the model at its best."""
+    feeding = (
+        _by_graph(found, stem, [feeds.rescaled(found.probe.feed, feeds.UNIT)])
+        if found.evidence == "clear"
+        else None
+    )
+    return replace(found, probe=found.probe.fed(feeding.feed)) if feeding else found
+
+
+def _by_graph(found: Range, stem: Stem, own: Sequence[Preprocess]) -> Feeding | None:
+    """The convention that the graph's arithmetic turns into another: one of the family's `own`, if there is such."""
     if not stem.scales:
         return None
-    own = (family.preprocess, *family.other_feeds)
     for inner in (*own, *(feeds.rescaled(own[0], scaling) for scaling in feeds.SCALINGS)):
         for outer in (feeds.rescaled(inner, scaling) for scaling in feeds.SCALINGS):
             gain, offset = gain_and_offset(outer)

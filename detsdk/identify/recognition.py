@@ -17,7 +17,7 @@ from detsdk.formats.metadata import class_names, stated, stated_size
 from detsdk.formats.stem import Stem
 from detsdk.graph.tails import CUT_KEY
 from detsdk.identify.arguments import insist_applied
-from detsdk.identify.convention import settle_feeding
+from detsdk.identify.convention import fed_as_its_graph_says, settle_feeding
 from detsdk.identify.feeding import adapted, insist_takes_images, probe_of
 from detsdk.identify.pixel_range import Range, find_range
 from detsdk.identify.refusal import refusal
@@ -129,6 +129,7 @@ def _first_recognised(backend: Backend, arguments: Arguments, stem: Stem) -> tup
             continue
         _refuse_crushed_scores(backend, probe)
         found = Range(probe, "bytes") if backend.input.dtype == np.uint8 else find_range(probe)
+        found = fed_as_its_graph_says(found, stem)
         if not isinstance(verdict := _only_match(found.probe, arguments), str):
             return found, *verdict
         strange.append(verdict)

@@ -14,6 +14,7 @@ from detsdk.verification.tolerances import Tolerance
 
 # Beyond these, a probability has lost the digits that its logit needs.
 _LEAST, _MOST = 1e-4, 0.99
+_REACH = 1.001  # cells, from the middle of its own, within which YOLOv5 puts a centre
 _MOST_OF_ONE_CELL = 3  # times the limit on the root mean square, so a ninth of the cells can still exceed it
 
 
@@ -65,6 +66,8 @@ def _anchor_by_anchor(level: Floats, across: int) -> Floats:
     """YOLOv5's TensorFlow export lists its rows cell by cell instead, which their centres show."""
     anchors, cells, columns = level.shape
     centres = np.stack(np.divmod(np.arange(cells), across)[::-1], axis=1) + 0.5
+    if not (np.abs(level[..., :2] - centres) > _REACH).any():  # on a tiny grid, the other order may fit too
+        return level
     orders = level, level.reshape(cells, anchors, columns).transpose(1, 0, 2)
     return min(orders, key=lambda order: np.abs(order[..., :2] - centres).mean())
 

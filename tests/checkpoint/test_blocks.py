@@ -236,10 +236,10 @@ def test_a_grey_model_reaches_every_target(tmp_path, astronaut, target):
         pytest.skip("only a board loads the result")
     model = network([conv(1, 8, 6, 2, padding=2), *stem()[1:], BLOCKS["ReLU6"]], {3: 8})
     source = save(tmp_path / "grey.pt", {"model": model})
-    layout = {"layout": "planes"} if "planes" in TARGETS[target].layouts else {}
+    layout = {} if target in ("tensorrt", "litert") else {"layout": "planes"}
     path = export_model(source, target, tmp_path / "out", size=(64, 64), **layout).path
     detector, image = Detector.from_file(path, threads=1), astronaut[::8, ::8]
     tensor, _ = detector.preprocess(image)
-    np.testing.assert_allclose(tensor[0, 0], image @ [0.114, 0.587, 0.299] / 255, atol=0.6 / 255)
+    np.testing.assert_allclose(tensor.squeeze(), image @ [0.114, 0.587, 0.299] / 255, atol=0.6 / 255)
     if layout:
         np.testing.assert_allclose(detector.forward(tensor)[0][0], model.run(tensor[0])[0], atol=2e-4)

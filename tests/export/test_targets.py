@@ -85,7 +85,7 @@ def test_int8_keeps_the_faces_and_reports_its_speed(starter, tmp_path, face_dete
     ("target", "options", "cause"),
     [
         ("tflite", {}, "no target"),
-        ("ncnn", {"layout": "decoded"}, "planes or rows"),
+        ("ncnn", {"layout": "cells"}, "planes or rows"),
         ("mnn", {"precision": "int8"}, "fp32 or fp16"),
         ("onnx", {"precision": "int8"}, "--calibration"),
         ("onnx", {"calibration": "."}, "no use"),

@@ -77,13 +77,17 @@ class Oracle(Backend):
         blobs = [
             blob for blob in cv2.connectedComponentsWithStats(seen)[2][1:, :4] if 7 < min(blob[2:]) < 130
         ]
-        grids, edges = [], int((np.abs(np.diff(pixels)) > 0.02 * self._white).sum())
+        # What the idle cells give follows the picture, but not its contrast.
+        grids, scene = (
+            [],
+            int(cv2.resize(pixels[0], (8, 8), interpolation=cv2.INTER_AREA).argmax() * seen.any()),
+        )
         for stride, count in self._anchors.items():
             shape = (-(-seen.shape[0] // stride), -(-seen.shape[1] // stride), count, 2)
             corner = np.broadcast_to(
                 np.indices(shape[:2])[::-1].transpose(1, 2, 0)[:, :, None] * stride, shape
             )
-            noise = np.random.default_rng(edges).normal(size=(*shape[:3], 5))
+            noise = np.random.default_rng(scene).normal(size=(*shape[:3], 5))
             centre, size = (
                 corner + (0.5 + 0.4 * noise[..., :2]) * stride,
                 3 * stride * np.exp(noise[..., 2:4] / 9),

@@ -4,6 +4,7 @@ import itertools
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 from detsdk import Detector, inspect_model
@@ -109,11 +110,16 @@ def test_anchors_with_known_ratios_but_other_sizes_are_refused(starter, tmp_path
         Detector.from_file(editor.save(tmp_path / "m.onnx", heads), threads=1)
 
 
-def test_scores_crushed_by_quantised_decoding_are_refused(starter, tmp_path):
+def test_a_quantised_decoding_is_cut_off_or_refused(starter, face_detector, astronaut, tmp_path):
     editor, grid = Editor(starter), (np.float32(2.5), np.uint8(0))
     crushed = editor.op("DequantizeLinear", editor.op("QuantizeLinear", editor.decoded(SIZE), *grid), *grid)
+    path = editor.save(tmp_path / "m.onnx", [crushed], SIZE)
+    expected = face_detector.with_size(SIZE).detect(astronaut)
+    assert_same(Detector.from_file(path, threads=1).detect(astronaut), expected, 0.05)
+
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.data")  # which is never cut
     with pytest.raises(UnsupportedModelError, match="--precision int8"):
-        Detector.from_file(editor.save(tmp_path / "m.onnx", [crushed], SIZE), threads=1)
+        Detector.from_file(path, threads=1)
 
 
 def test_a_classifier_is_of_another_family(starter, tmp_path):

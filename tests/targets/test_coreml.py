@@ -75,10 +75,10 @@ def test_reads_the_scale_bias_and_colour_order_of_another_package(coremltools, t
 
 
 @pytest.mark.parametrize(
-    ("image", "message"), [({"scale": 1.0}, "the operation tanh"), ({}, "other than one 8-bit image")]
+    ("image", "message"), [({"scale": 1.0}, "the operation erf"), ({}, "other than one 8-bit image")]
 )
 def test_what_is_not_read_is_named(image, message, coremltools, tmp_path):
-    path = converted(coremltools, tmp_path / "a.mlpackage", lambda mil, x: mil.tanh(x=x), **image)
+    path = converted(coremltools, tmp_path / "a.mlpackage", lambda mil, x: mil.erf(x=x), **image)
     with pytest.raises(UnsupportedModelError, match=message):
         Detector.from_file(path)
 

@@ -19,7 +19,7 @@ def take_plain_pixels(model: ir.Model, feed: Preprocess) -> None:
 
 def reverse_input_channels(model: ir.Model) -> None:
     """A graph that took RGB then takes BGR, and the other way round."""
-    _restate(model, np.ones(3), np.zeros(3), True)
+    _restate(model, np.ones(1), np.zeros(1), True)
 
 
 def _restate(model: ir.Model, gain: Array, offset: Array, reverse: bool) -> None:
