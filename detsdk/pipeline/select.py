@@ -69,7 +69,8 @@ class Selection:
 
 def select(found: Candidates, spec: ModelSpec, letterbox: Letterbox, selection: Selection) -> Detections:
     scores = found.confidence(spec)
-    if selection.multi_label:
+    # An end-to-end head lists each class of a box that passes, and cutting its graph must not change that.
+    if selection.multi_label or not (spec.nms or selection.agnostic):
         row, class_id = np.nonzero(scores > selection.confidence)
     else:
         class_id = scores.argmax(axis=1)

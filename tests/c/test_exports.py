@@ -14,6 +14,7 @@ from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.select import Selection
 from detsdk.pipeline.tensor import TensorWriter
 from tests.c.program import SANITIZED, Program, Tensor, assert_c_agrees, exported_as_m
+from tests.split_heads import PICTURE, Ends, network
 
 ARM_TOOLS = ("arm-linux-gnueabihf-gcc", "qemu-arm-static")
 
@@ -107,6 +108,14 @@ def test_a_canvas_beyond_the_workspace_keeps_the_surest(faces, astronaut):
     outputs = detector.forward(tensor)
     answer = faces[1].run(astronaut, list(map(Tensor, outputs)), canvas=(512, 384), confidence=0, capacity=20)
     answer.assert_equals(detector.postprocess(outputs, letterbox, Selection(0, max_detections=20)))
+
+
+def test_an_end_to_end_head_gives_every_class(compile_c, tmp_path):
+    source = Ends(network(tmp_path / "heads.onnx", points=0)).write(tmp_path / "theirs.onnx", "end_to_end")
+    detector, program = exported_as_m(source, "onnx", tmp_path, compile_c)
+    found = detector.detect(PICTURE, 0.01)
+    assert len(np.unique(found.xyxy, axis=0)) < len(found)
+    assert_c_agrees(detector, program, PICTURE, 0.01)
 
 
 def test_a_wrong_call_is_refused(faces, astronaut):

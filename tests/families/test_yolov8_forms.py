@@ -106,6 +106,13 @@ def test_a_graph_is_cut_before_its_own_choice_of_boxes(plain, tmp_path, form, nm
     assert export_model(path, "onnx", tmp_path / "out").spec.nms == nms
 
 
+def test_an_end_to_end_head_lists_every_class_that_passes(plain, tmp_path):
+    detector = Detector.from_file(Ends(plain).write(tmp_path / "m.onnx", "end_to_end"), threads=1)
+    passing = expected_table(plain)[:, 4:] > 0.001
+    assert len(detector.detect(PICTURE, 0.001)) == passing.sum() > passing.any(axis=1).sum()
+    assert len(detector.detect(PICTURE, 0.001, agnostic=True)) == passing.any(axis=1).sum()
+
+
 def test_the_cut_comes_before_a_batch_is_filled_up(plain, tmp_path):
     """As in Ultralytics' export with nms=True, dynamic=True and batch=2."""
     ends = Ends(plain)
