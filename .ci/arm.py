@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from foreign import TEST_TOOLS, apt_install, install_wheels, main, native_exports, once, run, step
@@ -20,6 +21,7 @@ PROGRAMS = {
     "mmdebstrap": "mmdebstrap",
     "arm-linux-gnueabihf-gcc": "gcc-arm-linux-gnueabihf libc6-dev-armhf-cross",
 }
+_PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")
 _BASE_FEATURES = "fp asimd evtstrm aes pmull sha1 sha2 crc32 cpuid"
 CPUS = {
     # A Raspberry Pi 5's, with float16 arithmetic and int8 dot products, and a Raspberry Pi 3's, with neither.
@@ -88,26 +90,30 @@ def _cores() -> int:
     return Path("/proc/cpuinfo").read_text().count("processor\t")
 
 
+def test_32(work: Path, exports: Path) -> None:
+    root = once(work / "armhf", set_up_32)
+    with step("Cortex-A7"):
+        run(root / "usr/bin/python", "-m", "tests.platforms.arrays_only", exports, root, PYTHONPATH=str(ROOT))
+        run(sys.executable, *_PYTEST, "tests/c/test_exports.py", "-k", "32_bit_arm")
+
+
 def test(work: Path, for_pytest: list[str]) -> None:
     apt_install(PROGRAMS)
     root, exports = once(work / "arm64", set_up_64), native_exports(work)
-    variables = {"PYTHONPATH": str(ROOT), "DETSDK_FOREIGN_EXPORTS": str(exports)}
-    pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    with step("Cortex-A76"):
-        run(
-            python_64(root, "cortex-a76"),
-            *pytest,
-            *(for_pytest or ["-n", "2", "--dist", "loadfile", *TESTS]),
-            **variables,
-        )
+
+    def test_64(cpu: str, *arguments: str) -> None:
+        variables = {"PYTHONPATH": str(ROOT), "DETSDK_FOREIGN_EXPORTS": str(exports)}
+        with step(cpu.title()):
+            run(python_64(root, cpu), *_PYTEST, *arguments, **variables)
+
     if for_pytest:
+        test_64("cortex-a76", *for_pytest)
         return
-    with step("Cortex-A53"):
-        run(python_64(root, "cortex-a53"), *pytest, *PLAIN_CPU_TESTS, **variables)
-    root = once(work / "armhf", set_up_32)
-    with step("Cortex-A7"):
-        run(root / "usr/bin/python", "-m", "tests.platforms.arrays_only", exports, root, **variables)
-        run(sys.executable, *pytest, "tests/c/test_exports.py", "-k", "32_bit_arm")
+    with ThreadPoolExecutor(1) as pool:  # neither keeps two cores busy throughout
+        of_32_bits = pool.submit(test_32, work, exports)
+        test_64("cortex-a76", "-n", "2", "--dist", "loadfile", *TESTS)
+        test_64("cortex-a53", *PLAIN_CPU_TESTS)
+        of_32_bits.result()
 
 
 if __name__ == "__main__":
