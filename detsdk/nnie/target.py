@@ -7,6 +7,7 @@ from detsdk.errors import ExportError
 from detsdk.export.c import write_decoder
 from detsdk.export.targets import Job, Target, Written
 from detsdk.graph.lowering import lower
+from detsdk.graph.rewrites.means import windowed_means_to_convolutions
 from detsdk.nnie import mapper
 from detsdk.nnie.blobs import BLOB_CALLS
 from detsdk.nnie.caffe.net import BGR_INPUT, write_net
@@ -76,5 +77,6 @@ TARGET = Target(
     precisions=_PRECISIONS,
     fixed_size=True,
     calibrated=_PRECISIONS,
+    rewrites=lambda spec: [windowed_means_to_convolutions],
     channel_order="bgr",
 )

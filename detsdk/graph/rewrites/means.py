@@ -10,15 +10,15 @@ from detsdk.graph.edit import attribute, constant_input, insert, replace_output,
 
 def means_to_convolutions(model: ir.Model) -> None:
     """Needs static shapes. A global mean becomes a depthwise convolution along each side, as long as that side."""
-    for node in list(model.graph):
-        shape = static_shape(node.inputs[0]) if node.op_type.endswith("AveragePool") else None
-        if shape is None or len(shape) != 4:
-            continue
-        _, channels, height, width = shape
-        if node.op_type == "GlobalAveragePool":
-            column_means = _mean(model, node, node.inputs[0], channels, (height, 1))
-            replace_output(node, _mean(model, node, column_means, channels, (1, width)))
-        elif _divides_by_whole_window(node):
+    for node, (_, channels, height, width) in _pools(model, "GlobalAveragePool"):
+        column_means = _mean(model, node, node.inputs[0], channels, (height, 1))
+        replace_output(node, _mean(model, node, column_means, channels, (1, width)))
+    windowed_means_to_convolutions(model)
+
+
+def windowed_means_to_convolutions(model: ir.Model) -> None:
+    for node, (_, channels, _, _) in _pools(model, "AveragePool"):
+        if _divides_by_whole_window(node):
             source, zeros = _without_zero_padding(node.inputs[0])
             walk = {
                 "strides": attribute(node, "strides", [1, 1]),
@@ -28,6 +28,12 @@ def means_to_convolutions(model: ir.Model) -> None:
                 node, _mean(model, node, source, channels, attribute(node, "kernel_shape"), **walk)
             )
     tidy(model)
+
+
+def _pools(model: ir.Model, kind: str) -> list[tuple[ir.Node, tuple[int, ...]]]:
+    """Each with the shape of its input."""
+    shapes = ((node, static_shape(node.inputs[0])) for node in model.graph if node.op_type == kind)
+    return [(node, shape) for node, shape in shapes if shape and len(shape) == 4]
 
 
 def _mean(

@@ -16,6 +16,7 @@ from detsdk.export.targets.rknn.ranges import replace_ranges
 from detsdk.export.targets.rknn.toolkit import Simulator, Toolkit, find_toolkit
 from detsdk.formats.rknn_file import read_header
 from detsdk.graph.edit import constant_input, new_constant, tidy, to_proto
+from detsdk.graph.rewrites.means import windowed_means_to_convolutions
 from detsdk.graph.rewrites.shuffle import gathers_to_transposes
 
 CHIPS = (
@@ -120,7 +121,8 @@ TARGET = Target(
     fixed_size=True,
     calibrated=("int8",),
     # The compiler has a layer for a shuffle that is spelt as a transpose.
-    rewrites=lambda spec: (gathers_to_transposes, _keep_constant_heads),
+    # The toolkit crashes on an average pool whose padding is a node of its own.
+    rewrites=lambda spec: (windowed_means_to_convolutions, gathers_to_transposes, _keep_constant_heads),
     writer_quantises=True,
     splits_heads=True,
     settle=_settled,
