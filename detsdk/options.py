@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import ParamSpec, TypeAlias, TypedDict, TypeVar, get_args
 
 from numpy.typing import ArrayLike
@@ -49,7 +49,10 @@ class TiledOptions(DetectOptions, total=False):
 
 
 def checked_options(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Refuses at once any keyword that the signature lacks, or the TypedDict which its **options unpack."""
+    """Refuses at once any keyword that the signature lacks, or the TypedDict which its **options unpack.
+
+    It also reads an iterator of `classes` into a tuple, since a task consults them more than once.
+    """
     known: list[str] = []
     for parameter in inspect.signature(function).parameters.values():
         unpacked = parameter.kind is parameter.VAR_KEYWORD
@@ -61,6 +64,10 @@ def checked_options(function: Callable[_Arguments, _Result]) -> Callable[_Argume
             offered = ", ".join(name for name in known if name not in ("self", "cls"))
             owner = function.__qualname__.removesuffix(".__init__")
             raise UnknownOptionError(f"{owner} has no option {min(unknown)!r}. Choose among: {offered}.")
+        if isinstance(
+            classes := options.get("classes"), Iterator
+        ):  # spent by one use, it would match nothing
+            options["classes"] = tuple(classes)
         return function(*arguments, **options)
 
     return checked

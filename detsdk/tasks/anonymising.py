@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from numbers import Integral
 from pathlib import Path
@@ -38,8 +38,6 @@ def anonymising_options(detector: Detector, given: TiledOptions) -> TiledOptions
     options: TiledOptions = {"confidence": None, "max_detections": _NO_CAP, "tile": tile, **given}
     if options["confidence"] is None:
         options["confidence"] = detector.spec.low_confidence
-    if isinstance(classes := options.get("classes"), Iterator):  # spent by one use, it would match nothing
-        options["classes"] = tuple(classes)
     return options
 
 

@@ -70,6 +70,15 @@ def test_a_bad_label_is_named_with_its_line(detector, images, tmp_path, row, cau
         evaluate_coco(detector, images, tmp_path)
 
 
+@pytest.mark.parametrize("classes", [iter(["face"]), {0}, np.arange(1)], ids=["iterator", "set", "array"])
+def test_options_in_any_form_score_alike_and_can_be_saved(detector, images, face, tmp_path, classes):
+    (tmp_path / "宇航员.txt").write_text("\n".join(yolo_rows(face, UNFINDABLE)))
+    score = evaluate_coco(detector, images, tmp_path, classes=classes, confidence=None, iou=np.float32(0.5))
+    assert score.points == HALF_FOUND
+    protocol = json.loads(json.dumps(score.to_dict()))["protocol"]
+    assert (protocol["confidence"], protocol["iou"]) == (0.001, 0.5)
+
+
 def test_coco_json_with_its_protocol_and_curves(detector, images, face, tmp_path):
     labels = {
         "images": [{"id": 7, "file_name": "val\\宇航员.PNG"}, {"id": 8, "file_name": "absent.jpg"}],

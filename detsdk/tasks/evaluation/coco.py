@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -21,7 +21,14 @@ from detsdk.tasks.evaluation.data_yaml import Dataset
 from detsdk.tasks.evaluation.ground_truth import GroundTruth, spread
 from detsdk.tasks.evaluation.labels import read_dataset_labels, read_labels
 from detsdk.tasks.evaluation.pictures import Picture
-from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
+from detsdk.tasks.evaluation.score import (
+    Progress,
+    Score,
+    detect_all,
+    on_square_canvas,
+    protocol_of,
+    settings_of,
+)
 
 log = logging.getLogger("detsdk")
 
@@ -117,7 +124,7 @@ def _score(
     detector: Detector, truth: GroundTruth, options: TiledOptions, workers: int, progress: Progress | None
 ) -> Score:
     most_boxes, scored_per_class = _caps(truth, options.get("max_detections"))
-    chosen: dict[str, Any] = {**PROTOCOL, **options} | {"max_detections": most_boxes}
+    chosen = settings_of(PROTOCOL, options) | {"max_detections": most_boxes}
     pictures = []
     results = detect_all(detector, list(truth.objects), chosen, workers, progress)
     for (found, size), (path, labels) in zip(results, truth.objects.items(), strict=True):

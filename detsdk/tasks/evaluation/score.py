@@ -2,16 +2,19 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from detsdk.arrays import Array, Size
 from detsdk.detections import Detections
 from detsdk.detector import Detector
 from detsdk.files import PathLike
 from detsdk.formats.identity import model_digest
+from detsdk.options import TiledOptions
 from detsdk.outputs import OutputFolder, write_bytes
 from detsdk.tasks.batch import detect_many
 from detsdk.tasks.charts import chart_text, figure_file
@@ -80,6 +83,11 @@ def on_square_canvas(detector: Detector) -> Detector:
     return detector.with_size((detector.size, detector.size)) if isinstance(detector.size, int) else detector
 
 
+def settings_of(protocol: Mapping[str, Any], options: TiledOptions) -> dict[str, Any]:
+    """None stands for the protocol's value, and never for the far higher confidence of `detect`."""
+    return {**protocol, **{name: value for name, value in options.items() if value is not None}}
+
+
 def detect_all(
     detector: Detector,
     paths: Sequence[Path],
@@ -95,13 +103,22 @@ def detect_all(
         yield result.detections, result.size
 
 
+def _plain(option: Any) -> Any:
+    """As JSON can hold it. Classes may come as a set or a range, and any number as NumPy's."""
+    if isinstance(option, np.generic):
+        return option.item()
+    return (
+        list(map(_plain, option)) if isinstance(option, Iterable) and not isinstance(option, str) else option
+    )
+
+
 def protocol_of(detector: Detector, metric: str, images: int, options: dict[str, Any]) -> dict[str, Any]:
     size = detector.size
     return {
         "metric": metric,
         "images": images,
         "canvas": f"long side {size}, smallest padding" if isinstance(size, int) else f"{size[0]}x{size[1]}",
-        **options,
+        **{name: _plain(value) for name, value in options.items()},
         "model": detector.path.name,
         "sha256": model_digest(detector.path),
         "runtime": str(detector.runtime),

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -17,7 +17,14 @@ from detsdk.media.image import list_images
 from detsdk.options import TiledOptions, checked_options
 from detsdk.pipeline.nms import box_iou
 from detsdk.tasks.evaluation.ground_truth import folded, some_of
-from detsdk.tasks.evaluation.score import Progress, Score, detect_all, on_square_canvas, protocol_of
+from detsdk.tasks.evaluation.score import (
+    Progress,
+    Score,
+    detect_all,
+    on_square_canvas,
+    protocol_of,
+    settings_of,
+)
 
 log = logging.getLogger("detsdk")
 
@@ -71,7 +78,7 @@ def evaluate_wider(
     for name in SUBSETS:
         if name not in subsets:
             log.warning("These images hold no face of the %s subset, so it has no score.", name)
-    chosen: dict[str, Any] = {**PROTOCOL, **options}
+    chosen = settings_of(PROTOCOL, options)
     detector = on_square_canvas(detector) if square else detector
     results = detect_all(detector, list(scored), chosen, workers, progress)
     found = [(item.xyxy, item.confidence) for item, _ in results]
