@@ -51,7 +51,7 @@ def names_for(model: PathLike) -> list[str] | None:
 
 def model_path(model: PathLike) -> Path:
     """The file that a catalogue name or a path stands for."""
-    return fetch(str(model)) if is_catalogue_name(model) else locate_model(Path(model).absolute())
+    return fetch(str(model)) if is_catalogue_name(model) else locate_model(model)
 
 
 def fetch(name: str) -> Path:

@@ -75,10 +75,8 @@ class Detector(Runner):
             precision: The arithmetic to ask of the runtime, such as "bf16" on ncnn. By default the file's.
             calibration: A folder of typical images, for emulating a chip at "int8" or "int16".
         """
-        if not isinstance(path, str | os.PathLike):
-            raise OptionError(f"The model must be a path, not {type(path).__name__}.")
         arguments = parse_arguments(size, anchors, landmarks, names, images)
-        file = read_model(locate_model(Path(path).absolute()))
+        file = read_model(locate_model(path))
         if precision is None:
             precision = "bf16" if file.spec and file.spec.precision == "bf16" else "fp32"
         return cls._open(
@@ -110,7 +108,8 @@ class Detector(Runner):
     @checked_options
     def pretrained(cls, name: str, **options: Unpack[LoadOptions]) -> Self:
         """Load the catalogue's model `name`, downloading it once if need be. `options` are those of `from_file`."""
-        options["names"] = options.get("names") or catalogue.lookup(name).names
+        if options.get("names") is None:
+            options["names"] = catalogue.lookup(name).names
         return cls.from_file(catalogue.fetch(name), **options)
 
     @classmethod

@@ -31,3 +31,13 @@ def test_a_mistyped_option_is_always_the_same_error(function):
 @pytest.mark.parametrize("function", PUBLIC + METHODS[:-1])
 def test_the_docstring_mentions_every_option(function):
     assert [item.name for item in options_of(function) if item.name not in function.__doc__] == []
+
+
+@pytest.mark.parametrize(
+    "call",
+    [detsdk.inspect_model, detsdk.benchmark, lambda model: detsdk.export_model(model, "onnx", "never")],
+    ids=["inspect", "benchmark", "export"],
+)
+def test_a_detector_in_place_of_a_path_is_named(call, face_detector):
+    with pytest.raises(OptionError, match="must be a path, not Detector"):
+        call(face_detector)

@@ -96,7 +96,8 @@ def export_model(
     if precision is None and calibration is None:  # the first that needs no images
         precision = next(item for item in target.precisions if not target.quantises(item))
     precision = _chosen("precision", precision, target.precisions, to)
-    arguments = parse_arguments(size, anchors, landmarks, names or catalogue.names_for(model), images)
+    names = catalogue.names_for(model) if names is None else names
+    arguments = parse_arguments(size, anchors, landmarks, names, images)
     if calibration is not None and precision not in target.calibrated:
         raise OptionError(f"Calibration images have no use for {to} at {precision}. Leave them out.")
     samples = () if calibration is None else tuple(list_images(calibration))

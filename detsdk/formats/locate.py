@@ -1,9 +1,10 @@
 """Finds the model that a path stands for, and names the usual accidents of downloading one."""
 
+import os
 from pathlib import Path
 
-from detsdk.errors import ModelFileError, UnsupportedModelError
-from detsdk.files import beside
+from detsdk.errors import ModelFileError, OptionError, UnsupportedModelError
+from detsdk.files import PathLike, beside
 from detsdk.formats.table import FORMATS, weights_of
 
 _GRAPH_SUFFIX = {kind.weights_suffix: suffix for suffix, kind in FORMATS.items() if kind.weights_suffix}
@@ -31,8 +32,11 @@ _FOREIGN = {
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def locate_model(path: Path) -> Path:
+def locate_model(model: PathLike) -> Path:
     """The file to load, given that file, its weights or a folder that holds one model."""
+    if not isinstance(model, str | os.PathLike):
+        raise OptionError(f"The model must be a path, not {type(model).__name__}.")
+    path = Path(model).absolute()
     suffix = path.suffix.lower()
     if suffix in _ENGINE_SUFFIXES:
         raise UnsupportedModelError(

@@ -1,5 +1,6 @@
 """Reads and writes ncnn's .param text, checking the structure that ncnn takes on trust."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,10 +27,21 @@ class Layer:
     parameters: dict[int, str] = field(default_factory=dict)
 
     def number(self, key: int, default: float = 0) -> float:
-        return float(self.parameters.get(key, default))
+        try:
+            return float(self.parameters.get(key, default))
+        except ValueError as error:
+            raise self._damaged(key) from error
 
     def whole(self, key: int, default: int = 0) -> int:
-        return int(self.number(key, default))
+        if not math.isfinite(value := self.number(key, default)):
+            raise self._damaged(key)
+        return int(value)
+
+    def _damaged(self, key: int) -> ModelFileError:
+        setting = f"{key}={self.parameters[key]}"
+        return ModelFileError(
+            f"Layer {self.name} is damaged: it has the setting {setting!r}. Convert the model again."
+        )
 
     def line(self) -> str:
         settings = [f"{key}={value}" for key, value in self.parameters.items()]

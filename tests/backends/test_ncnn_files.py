@@ -83,3 +83,11 @@ def test_the_samples_focus_layer_runs_on_stock_ncnn(tmp_path):
     (found,) = open_backend(read_model(tmp_path / "m.param"), RunOptions(1)).run(x, ["out"])
     quarters = [x[..., ::2, ::2], x[..., 1::2, ::2], x[..., ::2, 1::2], x[..., 1::2, 1::2]]
     np.testing.assert_array_equal(found, np.concatenate(quarters, axis=1))
+
+
+@pytest.mark.parametrize("size", ["0=640x384", "0=640, 1=384", "0=nan"])
+def test_a_mistyped_size_on_the_input_layer_is_named(tmp_path, size):
+    (tmp_path / "m.param").write_text(f"7767517\n2 2\nInput in 0 1 in {size}\nReLU out 1 1 in out\n")
+    (tmp_path / "m.bin").write_bytes(bytes(4))
+    with pytest.raises(ModelFileError, match="Layer in is damaged: it has the setting '0="):
+        Detector.from_file(tmp_path / "m.param")

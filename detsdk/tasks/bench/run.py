@@ -7,7 +7,7 @@ import platform
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,7 @@ def benchmark(
         precision: One or several to export at. By default all that each runtime has with `data`, or else fp32.
         calibration: Typical images, for int8. By default, some of `data` that are not scored.
     """
-    given = [models] if isinstance(models, str | os.PathLike) else list(models)
+    given = list(models) if isinstance(models, Iterable) and not isinstance(models, str) else [models]
     if not given or runs < 1:
         raise OptionError("A benchmark needs a model, and runs of 1 or more.")
     if data is None and (limit or classes is not None or split != "val"):

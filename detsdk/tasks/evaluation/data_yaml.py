@@ -11,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from detsdk.errors import LabelError
+from detsdk.extras import importing
 from detsdk.files import PathLike, read_text
 from detsdk.formats.metadata import class_names
 from detsdk.media.folders import is_hidden, is_image
@@ -134,7 +135,8 @@ def _yaml_in(folder: Path) -> Path:
 
 
 def _read_mapping(file: Path) -> dict[str, Any]:
-    import yaml
+    with importing("pyyaml"):
+        import yaml
 
     try:
         # BaseLoader builds only strings, lists and dicts, so a class called "no" or "007" stays as written.
