@@ -70,7 +70,7 @@ def _trained_size(saved: Any) -> int | None:
 
 def _build(network: Module, trained_size: int | None) -> tuple[messages.ModelProto, ModelSpec]:
     listed = network["model"].children if "model" in network else []
-    repository = next(item for item in REPOSITORIES if item.wrote(network, listed))
+    repository = next(item for item in REPOSITORIES if item.wrote(network))
     build = BlockBuilder(repository.blocks, repository.homes)
     build.enter(network)
     if len(listed) < 2:

@@ -29,7 +29,7 @@ class Repository:
     read_head: Callable[[BlockBuilder, Module, list[Feature]], tuple[list[Feature], Head]]
     """From the last layer and its inputs to the head convolutions, in the order of `Head.outputs`."""
     joins: Mapping[str, Join]
-    wrote: Callable[[Module, list[Module]], bool] = lambda network, layers: True
-    """Whether a network with this list of layers is its own."""
+    wrote: Callable[[Module], bool] = lambda network: True
+    """Whether a network is its own."""
     check_task: Callable[[Module], None] = lambda head: None
     """Refuses a last layer that is no detector's, before an unknown block can give a lesser reason."""

@@ -8,11 +8,11 @@ from detsdk.errors import UnsupportedModelError
 from detsdk.families import yolov8
 from detsdk.formats.checkpoint import layers, yolov5
 from detsdk.formats.checkpoint.builder import Block, BlockBuilder
-from detsdk.formats.checkpoint.inert_pickle import Record
 from detsdk.formats.checkpoint.layers import Feature, Kernel
 from detsdk.formats.checkpoint.module import Module
 from detsdk.formats.checkpoint.numpy_values import plain
 from detsdk.formats.checkpoint.repository import Repository, concat
+from detsdk.formats.checkpoint.yolov5 import grown
 from detsdk.graph.attention import Attention
 from detsdk.spec import Head
 
@@ -38,7 +38,7 @@ def _kernel(build: BlockBuilder, module: Module) -> Kernel:
     build.enter(module)
     if module.kind not in ("Conv", "DWConv"):
         raise module.refusal()
-    norm = None if _was_fused(module) or "bn" not in module else layers.norm_terms(module["bn"])
+    norm = None if module.runs_as("forward_fuse") or "bn" not in module else layers.norm_terms(module["bn"])
     return build.kernel(module["conv"], norm)
 
 
@@ -52,15 +52,6 @@ def _linear(build: BlockBuilder, module: Module) -> Kernel:
     return kernel
 
 
-def _was_fused(module: Module) -> bool:
-    match module.setting("forward"):
-        case None:
-            return False
-        case Record(arguments=(_, "forward_fuse")):
-            return True
-    raise module.refusal("its forward method was replaced")
-
-
 def _halves(build: BlockBuilder, module: Module, x: Feature) -> list[Feature]:
     """What `cv1` gives, cut in two. As two convolutions, it needs no copy and keeps a runtime's packed layout."""
     first, kernel = module["cv1"], _kernel(build, module["cv1"])
@@ -71,20 +62,9 @@ def _halves(build: BlockBuilder, module: Module, x: Feature) -> list[Feature]:
     return [build.apply(first["act"], part.apply(build.graph, x)) for part in parts]
 
 
-def _grown(
-    build: BlockBuilder, module: Module, parts: list[Feature], stages: list[Module], last: str
-) -> Feature:
-    """Each stage reads the newest part and adds one, and `last` reads them all."""
-    for stage in stages:
-        parts.append(build.apply(stage, parts[-1]))
-    return build.apply(module[last], build.concat(module, parts))
-
-
 def _c2f(build: BlockBuilder, module: Module, x: Feature) -> Feature:
-    match module.setting("forward"):
-        case None | Record(arguments=(_, "forward_split")):  # the same function, which their exporter sets
-            return _grown(build, module, _halves(build, module, x), module["m"].children, "cv2")
-    raise module.refusal("its forward method was replaced")
+    module.runs_as("forward_split")  # the same function, which their exporter sets
+    return grown(build, module, _halves(build, module, x), module["m"].children, "cv2")
 
 
 def _c2(build: BlockBuilder, module: Module, x: Feature) -> Feature:
@@ -100,13 +80,13 @@ def _sppf(build: BlockBuilder, module: Module, x: Feature) -> Feature:
 
 
 def _elan(build: BlockBuilder, module: Module, x: Feature) -> Feature:
-    return _grown(build, module, _halves(build, module, x), [module["cv2"], module["cv3"]], "cv4")
+    return grown(build, module, _halves(build, module, x), [module["cv2"], module["cv3"]], "cv4")
 
 
 def _spp_elan(build: BlockBuilder, module: Module, x: Feature) -> Feature:
     module.ignore("c")
     pools = [module[name] for name in ("cv2", "cv3", "cv4")]
-    return _grown(build, module, [build.apply(module["cv1"], x)], pools, "cv5")
+    return grown(build, module, [build.apply(module["cv1"], x)], pools, "cv5")
 
 
 def _blurred(build: BlockBuilder, x: Feature) -> Feature:
@@ -127,7 +107,7 @@ def _average_down(build: BlockBuilder, module: Module, x: Feature) -> Feature:
 def _parallel(build: BlockBuilder, module: Module, x: Feature) -> Feature:
     """RepConv and RepVGGDW train convolutions side by side, whose sum is one convolution."""
     module.ignore("g", "c1", "c2", "dim", *["bn"] * ("bn" not in module))
-    _was_fused(module)
+    module.runs_as("forward_fuse")
     first, *others = [
         _linear(build, module[name]) for name in ("conv", "conv1", "conv2") if name in module
     ] or [_linear(build, module["conv"])]
@@ -208,7 +188,7 @@ def _partial_attention(build: BlockBuilder, module: Module, x: Feature) -> Featu
 
 
 def _area_c2f(build: BlockBuilder, module: Module, x: Feature) -> Feature:
-    y = _grown(build, module, [build.apply(module["cv1"], x)], module["m"].children, "cv2")
+    y = grown(build, module, [build.apply(module["cv1"], x)], module["m"].children, "cv2")
     if not module.has_tensor("gamma"):
         module.ignore("gamma")
         return y
@@ -315,6 +295,6 @@ REPOSITORY = Repository(
     BLOCKS,
     _read_head,
     joins={"Concat": concat, "CBFuse": _fuse_routes},
-    wrote=lambda network, layers: network.record.name.startswith("ultralytics."),
+    wrote=lambda network: network.record.name.startswith("ultralytics."),
     check_task=_check_task,
 )

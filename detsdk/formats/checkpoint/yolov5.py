@@ -53,11 +53,17 @@ def _spp(build: BlockBuilder, module: Module, x: Feature) -> Feature:
     return build.apply(module["cv2"], build.concat(module, [x, *pooled]))
 
 
+def grown(
+    build: BlockBuilder, module: Module, parts: list[Feature], stages: list[Module], last: str
+) -> Feature:
+    """Each stage reads the newest part and adds one, and `last` reads them all."""
+    for stage in stages:
+        parts.append(build.apply(stage, parts[-1]))
+    return build.apply(module[last], build.concat(module, parts))
+
+
 def sppf(build: BlockBuilder, module: Module, x: Feature, pools: int = 3) -> Feature:
-    parts = [build.apply(module["cv1"], x)]
-    for _ in range(pools):
-        parts.append(build.apply(module["m"], parts[-1]))
-    return build.apply(module["cv2"], build.concat(module, parts))
+    return grown(build, module, [build.apply(module["cv1"], x)], [module["m"]] * pools, "cv2")
 
 
 def _ghost_conv(build: BlockBuilder, module: Module, x: Feature) -> Feature:
