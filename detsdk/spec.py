@@ -98,6 +98,11 @@ class Head:
     def class_count(self) -> int:
         return self.listed_classes or self.parts["classes"].count - self.parts["classes"].has_background
 
+    @property
+    def values_per_point(self) -> int:
+        """Three where each landmark has a score, and otherwise two."""
+        return self.parts["points"].count // self.landmarks if self.landmarks else 2
+
     def anchors_at(self, level: int) -> tuple[tuple[float, float], ...]:
         """Without anchors, a cell makes one prediction and its stride stands in."""
         return self.anchors[level] if self.anchors else ((self.strides[level], self.strides[level]),)

@@ -5,7 +5,7 @@ import numpy as np
 from detsdk.arrays import Size
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Cut, Family, Match
-from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.probe import Probe, are_alike, are_probabilities
 from detsdk.pipeline.layouts import fits
 from detsdk.spec import Head, ModelSpec, Part, Preprocess, Role, head_names, pack
 
@@ -13,7 +13,6 @@ _STRIDES = (16,)
 _TRAINED_SIDE = 352
 _BOX = (4, "tanh", "sigmoid")
 _FIRST_CLASS = 5
-_SUM_ROUNDING = 0.02  # of float16 scores
 
 
 def _head(outputs: tuple[str, ...], parts: dict[Role, Part], canvas: Size) -> Head:
@@ -38,7 +37,7 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | None:
     if not fits(head, [shape], probe.canvas):
         return None
     objectness, box, classes = np.split(probe.first[name], [1, _FIRST_CLASS])
-    sum_to_one = np.abs(classes.sum(axis=0) - 1).max() < _SUM_ROUNDING
+    sum_to_one = are_alike(classes.sum(axis=0), 1)
     return (
         Match(head) if sum_to_one and are_probabilities(objectness) and not are_probabilities(box) else None
     )

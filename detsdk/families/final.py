@@ -31,11 +31,8 @@ def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
     (name, shape), *others = probe.shapes.items()
     if others or len(shape) != 2 or shape[0] > _MOST_ROWS:
         return None
-    match probe.stated("kpt_shape"):
-        case [int(landmarks), 2 | 3 as each] if landmarks > 0:
-            points = landmarks * each
-        case _:
-            landmarks = points = 0
+    landmarks, each = probe.stated_points or (0, 0)
+    points = landmarks * each
     parts = pack(box=(4, "none"), classes=_ONE, class_id=_ONE, points=(points, "none"))
     if shape[1] == 7 and not points:
         parts = _YOLOV7

@@ -6,15 +6,15 @@ import numpy as np
 
 from detsdk.arrays import Array, Floats, Size
 from detsdk.families.probe import Probe
+from detsdk.families.shapes import FEWEST_VALUES
 from detsdk.pipeline.box_codes import BOX_CODES, DECODED_CODES, Prior
 from detsdk.pipeline.layouts import cell_count, grid_of
 
 _ROUNDING_PIXELS = 1.5  # float16 resolves whole pixels from 1024 on
-_LARGEST_SHARE = 2  # a centre can lie a little outside the canvas
+LARGEST_SHARE = 2  # a centre can lie a little outside the canvas
 _INT8_STEPS = 100  # at least this many of the 255 span the canvas
 _NEARLY_ALL = 0.99  # quantised files have a few wild rows
 _ANCHOR_FREE_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (8, 16, 32, 64, 128), (4, 8, 16, 32))
-_FEWEST_VALUES = 6
 _USUAL_CELLS_OFF = 2
 
 
@@ -30,7 +30,7 @@ def cell_centres(per_cell: int, strides: Sequence[int], canvas: Size) -> tuple[F
 
 def in_pixels(boxes: Floats, canvas: Size) -> tuple[Floats, str]:
     """Centres and sizes in pixels, and their box code. TensorFlow Lite exports give shares of the canvas."""
-    if boxes[:, :2].max() > _LARGEST_SHARE:
+    if boxes[:, :2].max() > LARGEST_SHARE:
         return boxes, "pixels"
     return boxes * np.array(canvas * 2, np.float32), "shares"
 
@@ -44,7 +44,7 @@ def are_near(points: Floats, centres: Floats, reach: Array, code: str = "pixels"
 def anchor_free_table(probe: Probe) -> tuple[str, tuple[int, ...], Floats] | None:
     """The name, strides and rows of a lone output that has one row for each cell, finest stride first."""
     (name, shape), *others = probe.shapes.items()
-    if others or len(shape) != 2 or shape[1] < _FEWEST_VALUES:
+    if others or len(shape) != 2 or shape[1] < FEWEST_VALUES:
         return None
     for strides in _ANCHOR_FREE_STRIDES:
         if shape[0] == sum(cell_count(probe.canvas, stride) for stride in strides):

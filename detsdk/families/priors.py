@@ -13,7 +13,7 @@ from detsdk.arrays import Floats
 from detsdk.errors import IdentificationError
 from detsdk.families.arguments import ARGUMENT, Arguments
 from detsdk.families.family import Cut, Match
-from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.probe import Probe, are_alike, are_probabilities
 from detsdk.families.response import sightings
 from detsdk.pipeline.box_codes import DECODED_CODES
 from detsdk.pipeline.decode import EVERY_PREDICTION, decode
@@ -21,7 +21,6 @@ from detsdk.pipeline.layouts import cell_count
 from detsdk.spec import Anchors, Head, ModelSpec, Part, Role, head_names, pack
 
 _RAW_BOX = (4, "none", "exp_fifth")
-_SUM_ROUNDING = 0.02
 _SURE, _FEWEST_SHAPES = 0.5, 3
 _SIZE_TOLERANCE = 0.22  # in natural logs; the nearest two sets in use are 0.4 apart
 _NEARLY_ALL = 0.95
@@ -133,7 +132,7 @@ def _are_scores(table: Floats) -> bool:
     """Nearly every prior is background, before the softmax as after it."""
     if table.shape[1] < 2 or (table.argmax(axis=1) == 0).mean() < 0.8:
         return False
-    return not are_probabilities(table) or bool(np.abs(table.sum(axis=1) - 1).max() < _SUM_ROUNDING)
+    return not are_probabilities(table) or are_alike(table.sum(axis=1), 1)
 
 
 def _decoded(probe: Probe, raw: Head) -> Head | None:

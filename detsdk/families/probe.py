@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from detsdk.arrays import Array, Floats, Size
 from detsdk.pipeline.generated import Scene, generated_scene, lone_shapes
 from detsdk.pipeline.letterbox import Letterbox
@@ -21,6 +23,7 @@ _TOTAL_PIXELS = 2_000_000
 _FEWEST_PICTURES, _MOST_PICTURES = 3, 24
 _LONE_PIXELS, _MOST_LONE_PICTURES = 400_000, 8
 _HALF_ROUNDING = 1e-3  # of a float16 probability
+_SUM_ROUNDING = 0.02
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,14 @@ class Probe:
         fitted = Letterbox.fit(photograph.shape[1::-1], self.canvas, 1, self.feed.placement)
         return fitted.apply(photograph, self.feed.fill)
 
+    @property
+    def stated_points(self) -> tuple[int, int] | None:
+        """How many keypoints the metadata gives each object, and the values of each."""
+        match self.stated("kpt_shape"):
+            case [int(count), 2 | 3 as each] if count > 0:
+                return count, each
+        return None
+
     def _relative(self, feed: Preprocess, canvas: Size) -> "Probe":
         if (feed, canvas) not in self._relatives:
             other = self._relatives[feed, canvas] = Probe(self._subject, feed, canvas)
@@ -96,6 +107,11 @@ class Probe:
         count = min(-(-_LONE_PIXELS // (self.canvas[0] * self.canvas[1])), _MOST_LONE_PICTURES)
         scenes = (lone_shapes(self.canvas, seed) for seed in range(count))
         return [(scene, self.run(scene.picture)) for scene in scenes]
+
+
+def are_alike(scores: Array, expected: Array | float) -> bool:
+    """As nearly as a sum of float16 scores can be."""
+    return bool(np.abs(scores - expected).max() < _SUM_ROUNDING)
 
 
 def are_probabilities(values: Array) -> bool:

@@ -12,7 +12,7 @@ from detsdk.families.arguments import Arguments
 from detsdk.families.family import Cut, Family, Match
 from detsdk.families.feeds import BYTES, CENTRED_BYTES, rescaled
 from detsdk.families.levels import levels_of
-from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.probe import Probe, are_alike, are_probabilities
 from detsdk.spec import Head, ModelSpec, Part, Preprocess, head_names, pack
 
 _STRIDES = (8, 16, 32)
@@ -24,7 +24,6 @@ _ORIGINAL_PRIORS = {"retinaface-mxnet": priors.squares((32, 16), (128, 64), (512
 _ORIGINAL_PARTS = pack(
     (2, 4, 10), classes=(2, "softmax_after_background"), box=(4, "none", "exp"), points=(10, "none")
 )
-_SUM_ROUNDING = 0.02
 
 
 def _recognise(probe: Probe, arguments: Arguments) -> Match | str | None:
@@ -41,7 +40,7 @@ def _original(probe: Probe, arguments: Arguments) -> Match | None:
         return None
     parts = dict(_ORIGINAL_PARTS)
     if are_probabilities(face):
-        if np.abs(background + face - 1).max() > _SUM_ROUNDING:
+        if not are_alike(background + face, 1):
             return None
         parts["classes"] = Part(0, 1, 1, ("none",))
     head = Head(

@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 STRIDES = (4, 8, 16, 32, 64, 128)
 ANCHORS_PER_CELL = (3, 2, 4, 5, 6, 1)
 """Likeliest first."""
-_FEWEST_VALUES = 6
+FEWEST_VALUES = 6  # a box and two scores
 
 # Axes: A anchors, V values, C both, H and W the grid, N its cells, R cells of all anchors.
 _FORMS = (
@@ -60,7 +60,7 @@ def _match(shape: Shape, axes: str, canvas: Size) -> tuple[int, int, int | None]
         counts = ((count, run) for count, run in tilings(side["R"], canvas) if len(run) == 1)
         side["A"], _ = next(counts, (0, ()))
         side["N"] = side["R"] // max(side["A"], 1)
-    if side.get("A", 1) not in ANCHORS_PER_CELL or side.get("V", side.get("C", 0)) < _FEWEST_VALUES:
+    if side.get("A", 1) not in ANCHORS_PER_CELL or side.get("V", side.get("C", 0)) < FEWEST_VALUES:
         return None
     for stride in STRIDES:
         width, height = canvas[0] / stride, canvas[1] / stride

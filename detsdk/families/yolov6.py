@@ -12,13 +12,12 @@ from detsdk.families.arguments import Arguments
 from detsdk.families.family import Cut, Family, Match
 from detsdk.families.geometry import anchor_free_table, decoded_box_code
 from detsdk.families.levels import Levels, levels_of, score_activation
-from detsdk.families.probe import Probe, are_probabilities
+from detsdk.families.probe import Probe, are_alike, are_probabilities
 from detsdk.families.response import neighbours_agree
 from detsdk.spec import Head, ModelSpec, Part, head_names, pack
 
 _SIDES, _BINS = 4, 4 * 17
 _FIRST_CLASS = 5  # of a decoded row, which has a 1 where YOLOv5 has its objectness
-_ROUNDING = 0.02
 _LITE_STRIDES, _LITE_SIDE = (8, 16, 32, 64), 320
 
 
@@ -49,7 +48,7 @@ def _decoded(probe: Probe) -> Head | None:
     if not (table := anchor_free_table(probe)):
         return None
     name, strides, rows = table
-    if np.abs(rows[:, _SIDES] - 1).max() > _ROUNDING or not are_probabilities(rows[:, _FIRST_CLASS:]):
+    if not are_alike(rows[:, _SIDES], 1) or not are_probabilities(rows[:, _FIRST_CLASS:]):
         return None
     if not (code := decoded_box_code(rows[:, :_SIDES], strides, probe.canvas)):
         return None
@@ -79,7 +78,7 @@ def _split(levels: Levels) -> Head | None:
     box, scores, *total = levels.tables
     if score_activation(scores) != "none" or are_probabilities(box):
         return None
-    if total and np.abs(total[0] - scores.sum(axis=1, keepdims=True).clip(0, 1)).max() > _ROUNDING:
+    if total and not are_alike(total[0], scores.sum(axis=1, keepdims=True).clip(0, 1)):
         return None
     levels = levels.only(0, 1)
     roles = {"box": _box(box.shape[1]), "classes": (scores.shape[1], "none")}

@@ -14,7 +14,7 @@ from detsdk.arrays import Array, Floats
 from detsdk.errors import IdentificationError, UnsupportedModelError
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Cut, Family, Match
-from detsdk.families.geometry import are_near, cell_centres, in_pixels
+from detsdk.families.geometry import LARGEST_SHARE, are_near, cell_centres, in_pixels
 from detsdk.families.probe import Outputs, Probe, are_probabilities
 from detsdk.families.shapes import STRIDES, tilings
 from detsdk.pipeline.decode import EVERY_PREDICTION, decode
@@ -24,7 +24,6 @@ from detsdk.spec import PER_STRIDE_LAYOUTS, Head, ModelSpec, Part, Role, head_na
 _BINS = 16
 _BINNED_BOX = 4 * _BINS
 _VALUES_FIRST = ("planes", "columns")
-_LARGEST_SHARE = 2
 _LEAST_PIXELS = 32  # keypoints cover the canvas, while mask weights and angles stay far below this
 _FOLLOWS_THE_CELLS = 0.8  # the correlation of a place with its cell's
 _LEAST_SPREAD = 0.2  # shares of the canvas have a deviation of 0.29
@@ -33,7 +32,7 @@ _ABSENT_LOGIT, _ABSENT_SCORE = -3.5, 0.03
 _ROUGHEST_BINS = 0.8  # the squared step between bins over their variance, which is 2 for unrelated values
 _SUREST_PAIRS = 40
 _LEAST_SHIFT, _MOST_SHIFT = 0.5, 1.3
-_SUM_ROUNDING = 0.05  # of scores at 8 bits
+_INT8_ROUNDING = 0.05  # of a sum of scores
 _NO_ANCHORS = {"anchors": "the family has none"}
 
 
@@ -64,8 +63,7 @@ def planes(strides: tuple[int, ...], widths: tuple[int, ...], classes: int, poin
 
 
 def _find_heads(spec: ModelSpec, cut: Cut) -> Head:
-    per_point = spec.parts["points"].count // spec.landmarks if spec.landmarks else 2
-    head = planes(spec.strides, cut.widths, len(spec.names), (spec.landmarks, per_point))
+    head = planes(spec.strides, cut.widths, len(spec.names), (spec.landmarks, spec.values_per_point))
     if spec.landmarks and spec.box_code != "distances":
         # For zeros, a keypoint lies at its cell's corner or at its centre.
         points = decode(cut.outputs_for_zeros(), spec, cut.canvas, EVERY_PREDICTION).points
@@ -107,7 +105,7 @@ def _decoded(probe: Probe) -> Head | None:
                     "The output holds values that are neither class scores nor keypoints, as those of segmentation "
                     "and rotated boxes do. Of Ultralytics' tasks, only detection and pose are supported."
                 )
-            in_shares = landmarks and np.median(table[:, 4 + classes]) < _LARGEST_SHARE
+            in_shares = landmarks and np.median(table[:, 4 + classes]) < LARGEST_SHARE
             return Head(
                 layout=layout,
                 outputs=(name,),
@@ -246,7 +244,7 @@ def _in_order(names: list[str], tables: dict[str, Floats]) -> list[str]:
     scores.sort(key=lambda name: -tables[name].shape[1])
     if len(scores) == 2 and tables[scores[1]].shape[1] == 1 and are_probabilities(tables[scores[0]]):
         total = tables[scores[0]].sum(axis=1, keepdims=True).clip(0, 1)
-        if np.abs(total - tables[scores[1]]).mean() < _SUM_ROUNDING * max(total.mean(), _ABSENT_SCORE):
+        if np.abs(total - tables[scores[1]]).mean() < _INT8_ROUNDING * max(total.mean(), _ABSENT_SCORE):
             names = [name for name in names if name != scores[1]]
 
     def place(name: str) -> int:
@@ -277,10 +275,9 @@ def _are_distances(found: _Arrangement, probe: Probe) -> bool:
 
 
 def _stated_points(probe: Probe, values: int) -> tuple[int, int] | None:
-    match probe.stated("kpt_shape"):
-        case [int(count), 2 | 3 as each] if 0 < count * each < values:
-            return count, each
-    return None
+    """Unless they would leave no class among the `values`."""
+    points = probe.stated_points
+    return points if points and points[0] * points[1] < values else None
 
 
 def _counts(values: int, absent: int, probe: Probe, arguments: Arguments) -> tuple[int, tuple[int, int]]:

@@ -87,7 +87,7 @@ def _decoded(op: Op, tensors: list[ir.Value], head: Head, prior: Prior) -> ir.Va
                 values(part, 0, half, first), values(part, half, half, last), prior
             )
         elif role == "points":
-            step = part.count // head.landmarks
+            step = head.values_per_point
             for start in range(0, part.count, step):
                 pieces.append(POINT_CODES[head.point_code](values(part, start, 2, first), prior))
                 pieces += [values(part, start + 2, 1, last)] if step == 3 else []

@@ -117,7 +117,7 @@ def _located(stored: dict, head: Head, anchor: Indices, prior: Prior) -> Candida
     centre, size = BOX_CODES[head.box_code].locate(box[:, :2], extent, prior)
     points = point_scores = None
     if head.landmarks:
-        values = stored["points"].reshape(-1, head.landmarks, head.parts["points"].count // head.landmarks)
+        values = stored["points"].reshape(-1, head.landmarks, head.values_per_point)
         points = POINT_CODES[head.point_code](
             first["points"](values[..., :2]), Prior(*(item[:, None] for item in prior))
         )

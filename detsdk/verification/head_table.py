@@ -21,13 +21,12 @@ _MOST_OF_ONE_CELL = 3  # times the limit on the root mean square, so a ninth of 
 def column_names(spec: ModelSpec) -> list[str]:
     """Stored checks hold their values in this order."""
     points = range(spec.landmarks)
-    scored = "points" in spec.parts and spec.parts["points"].count == 3 * spec.landmarks
     return [
         *("box x", "box y", "box width", "box height"),
         *(["objectness"] if "objectness" in spec.parts else []),
         *(f"landmark {index} {axis}" for index in points for axis in "xy"),
         *(f"score of class {index}" for index in range(len(spec.names))),
-        *(f"score of landmark {index}" for index in points if scored),
+        *(f"score of landmark {index}" for index in points if spec.values_per_point == 3),
     ]
 
 

@@ -41,7 +41,7 @@ def write_decoder(
         "takes_rgb": spec.channel_order == "rgb",
         "channels_last": channels_last,
         "is_table": spec.layout not in PER_STRIDE_LAYOUTS,
-        "landmark_scores": "points" in spec.parts and spec.parts["points"].count == 3 * spec.landmarks,
+        "landmark_scores": spec.values_per_point == 3,
         "nms": spec.nms,
     }
     facts = {

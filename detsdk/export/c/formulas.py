@@ -88,7 +88,7 @@ def decoding(head: Head, prefix: str) -> dict[str, str]:
         )
         least, screened = f"powf(confidence, {number(1 / head.score_powers[0])})", "0"
     points = head.parts.get("points", box)  # without landmarks, their formulas are compiled out
-    first = f"point * {points.count // max(head.landmarks, 1)}"
+    first = f"point * {head.values_per_point}"
     return {
         "centre": centre.name,
         "size": size.name,

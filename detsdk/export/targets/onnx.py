@@ -28,7 +28,7 @@ def metadata_of(spec: ModelSpec) -> dict[str, str]:
     width, height = spec.size or (spec.long_side, spec.long_side)
     theirs = {"task": "pose" if spec.landmarks else "detect", "batch": "1", "imgsz": str([height, width])}
     if spec.landmarks:
-        theirs["kpt_shape"] = str([spec.landmarks, spec.parts["points"].count // spec.landmarks])
+        theirs["kpt_shape"] = str([spec.landmarks, spec.values_per_point])
     return spec.to_metadata() | theirs | {"channels": str(spec.channels)}
 
 

@@ -65,5 +65,4 @@ def find_heads(spec: ModelSpec, cut: Cut) -> Head:
         levels = level_views(cut.outputs_for_zeros(), spec, cut.canvas)
         sizes = np.array([level[:, 0, SIZE] for (level,) in levels], float).round(_ANCHOR_DECIMALS).tolist()
         anchors = tuple(tuple((width, height) for width, height in level) for level in sizes)
-    scored_points = "points" in spec.parts and spec.parts["points"].count == 3 * spec.landmarks
-    return planes(len(spec.names), spec.landmarks, spec.strides, anchors, scored_points)
+    return planes(len(spec.names), spec.landmarks, spec.strides, anchors, spec.values_per_point == 3)

@@ -9,14 +9,13 @@ from detsdk.errors import IdentificationError, OptionError
 from detsdk.families.arguments import Arguments
 from detsdk.families.family import Match
 from detsdk.families.probe import Outputs, Probe, are_probabilities
-from detsdk.families.shapes import ANCHORS_PER_CELL, Arrangement, per_stride, tilings
+from detsdk.families.shapes import ANCHORS_PER_CELL, FEWEST_VALUES, Arrangement, per_stride, tilings
 from detsdk.families.yolov5.anchors import establish
 from detsdk.families.yolov5.head import AFTER_OBJECTNESS, OBJECTNESS, SIZE, describe, landmarks_in
 from detsdk.pipeline.activations import logit, sigmoid
 from detsdk.pipeline.layouts import level_views
 from detsdk.spec import Head
 
-_FEWEST_VALUES = AFTER_OBJECTNESS + 1
 # Training starts the objectness near -5 and the offsets at 0, and most cells stay there.
 _MOSTLY_ABSENT_LOGIT, _CENTRED_LOGIT = -2, 1.5
 _SUREST_ROWS = 200
@@ -62,7 +61,7 @@ def _arrangement(probe: Probe, arguments: Arguments) -> Arrangement | str | None
     if (
         others
         or len(shape) != 2
-        or shape[1] < _FEWEST_VALUES
+        or shape[1] < FEWEST_VALUES
         or not (options := list(tilings(shape[0], probe.canvas)))
     ):
         return None
@@ -92,7 +91,7 @@ def _anchors_per_cell(probe: Probe, heads: Arrangement, arguments: Arguments) ->
     counts = [
         count
         for count in ANCHORS_PER_CELL
-        if heads.channels % count == 0 and heads.channels >= _FEWEST_VALUES * count
+        if heads.channels % count == 0 and heads.channels >= FEWEST_VALUES * count
     ]
     if arguments.anchors:
         count = len(arguments.anchors_for(len(heads.strides))[0])
