@@ -62,10 +62,17 @@ class Runner:
             agnostic: Let boxes of different classes suppress one another.
             multi_label: Report every class of a box that passes, not just its best.
         """
-        confidence = self.spec.confidence if confidence is None else confidence
-        selection = Selection(confidence, iou, max_detections, classes, agnostic, multi_label)
+        selection = Selection.of(
+            self.spec,
+            confidence=confidence,
+            iou=iou,
+            max_detections=max_detections,
+            classes=classes,
+            agnostic=agnostic,
+            multi_label=multi_label,
+        )
         tensor, letterbox = self.preprocess(image)
-        return self.postprocess(self.forward(tensor, confidence), letterbox, selection)
+        return self.postprocess(self.forward(tensor, selection.confidence), letterbox, selection)
 
     def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
         """The first stage of `detect`. This thread's next call reuses the tensor."""
@@ -113,10 +120,8 @@ class Runner:
 
 def _sparse_run(backend: Backend, spec: ModelSpec) -> SparseRun | None:
     """Nearly all that a wide head computes is thrown away, so let a few channels say where the rest is needed."""
-    (per_cell, *others), widths = (
-        {len(spec.anchors_at(level)) for level in range(len(spec.strides))},
-        spec.widths,
-    )
+    per_cell, *others = {len(spec.anchors_at(level)) for level in range(len(spec.strides))}
+    widths = spec.widths
     if others or spec.layout not in ("planes", "cells") or backend.input.shape[0] not in (None, 1):
         return None
     part, _ = screening(spec, 0)

@@ -12,10 +12,11 @@ from typing import Literal, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from detsdk.arrays import Array, Cells, Size
-from detsdk.errors import InferenceError, OptionError
+from detsdk.errors import DeviceError, InferenceError, OptionError
 
 log = logging.getLogger("detsdk")
 
+CLOSED = "The model has been closed. Load it again."
 _HALF_MACHINES = ("arm", "aarch", "riscv")
 
 
@@ -132,7 +133,7 @@ class Backend(ABC):
 
     def _checked(self, tensor: Array) -> Array:
         if self._closed:
-            raise InferenceError("The model has been closed. Load it again.")
+            raise InferenceError(CLOSED)
         # Native runtimes answer a wrong tensor with garbage or a crash.
         wanted = self.input.shape
         fits = tensor.ndim == len(wanted) and all(
@@ -166,6 +167,13 @@ def check_precision(options: RunOptions, runtime: str, offered: Sequence[str] = 
         raise OptionError(
             f"{runtime} cannot be told to run at {options.precision!r}. Choose {' or '.join(offered)}, "
             "or set the precision when exporting."
+        )
+
+
+def check_cpu(options: RunOptions, runtime: str) -> None:
+    if options.device != "cpu":
+        raise DeviceError(
+            f"detsdk runs {runtime} on the CPU only, not on {options.device!r}. Use device='cpu'."
         )
 
 

@@ -14,19 +14,21 @@ import numpy as np
 
 from detsdk.arrays import Array, Cells
 from detsdk.backends.base import (
+    CLOSED,
     Backend,
     InputInfo,
     RunOptions,
     Runtime,
     SparsePlan,
     SparseRun,
+    check_cpu,
     check_precision,
     gets_half_arithmetic,
 )
 from detsdk.backends.mnn_branches import MnnGraph
 from detsdk.backends.quiet import native_stdout_hidden
 from detsdk.backends.sparse_branches import Branches, find_branches
-from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
+from detsdk.errors import InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.extras import require
 from detsdk.formats import mnn_file
 from detsdk.formats.model_file import ModelFile
@@ -45,10 +47,7 @@ class MnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
         check_precision(options, "MNN", ("fp32", "fp16"))
         self.sums_in_half = gets_half_arithmetic(options, "MNN")
-        if options.device != "cpu":
-            raise DeviceError(
-                f"detsdk runs MNN on the CPU only, not on {options.device!r}. Use device='cpu'."
-            )
+        check_cpu(options, "MNN")
         self._path = path
         self.metadata = mnn_file.read_metadata(path)
         self._is_ours = mnn_file.spec_inside(self.metadata) is not None
@@ -95,7 +94,7 @@ class MnnBackend(Backend):
     def _run(self, tensor: Array, names: Sequence[str], part: str | int = _WHOLE) -> list[Array]:
         with self._lock:
             if self._closed:
-                raise InferenceError("The model has been closed. Load it again.")
+                raise InferenceError(CLOSED)
             if tensor.shape in self._proven_shapes or isinstance(part, str):
                 return self._sessions[part].forward(tensor, names)
             with native_stdout_hidden():  # MNN explains a bad shape on stdout

@@ -24,13 +24,11 @@ from detsdk.backends.sparse_branches import Branches, find_branches
 from detsdk.errors import UnsupportedModelError
 from detsdk.formats.metadata import read_side_file, stated_size
 from detsdk.formats.model_file import ModelFile
-from detsdk.formats.ncnn_param import read_param
+from detsdk.formats.ncnn_param import FLOAT16_TAG, INT8_SCALES, read_param
 from detsdk.formats.ncnn_shapes import baked_size
 from detsdk.formats.table import weights_of
 
-_FLOAT16_TAG = (0x01306B47).to_bytes(4, "little")  # it precedes each float16 kernel
 _FIRST_KERNEL_WITHIN = 1 << 20
-_INT8_SCALES = 8
 
 
 def load(file: ModelFile, options: RunOptions) -> Backend:
@@ -52,7 +50,7 @@ class NcnnBackend(Backend):
         width, height = baked_size(param, stated_size(self.metadata)) or (None, None)
         weights = weights_of(path).read_bytes()
         self._net = load_net(param, weights, options, str(path))
-        self._halved = _FLOAT16_TAG in weights[:_FIRST_KERNEL_WITHIN]
+        self._halved = FLOAT16_TAG in weights[:_FIRST_KERNEL_WITHIN]
         self._options, self._layers = options, param.layers
         self._input_name = param.input_layer.outputs[0]
         readers = {layer.kind for layer in param.layers if self._input_name in layer.inputs}
@@ -62,7 +60,7 @@ class NcnnBackend(Backend):
         self.runtime = Runtime("ncnn", ncnn.__version__, options.device, options.threads, options.precision)
 
     def stored_precision(self) -> str:
-        if any(layer.kind.startswith("Convolution") and layer.whole(_INT8_SCALES) for layer in self._layers):
+        if any(layer.kind.startswith("Convolution") and layer.whole(INT8_SCALES) for layer in self._layers):
             return "int8"
         return "fp16" if self._halved else "fp32"
 

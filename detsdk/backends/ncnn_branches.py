@@ -3,33 +3,28 @@
 from collections.abc import Sequence
 
 from detsdk.backends.sparse_branches import Link, convolution_reach
-from detsdk.formats.ncnn_param import Layer
+from detsdk.formats.ncnn_param import DILATION, INT8_SCALES, KERNEL, STRIDE, Layer
 
 _CELL_BY_CELL = {"Split", "Swish", "Sigmoid", "ReLU", "HardSwish", "Clip", "BinaryOp"}
-_KERNEL, _DILATION, _STRIDE, _LEFT, _INT8, _TOP, _RIGHT, _BOTTOM = 1, 2, 3, 4, 8, 14, 15, 16
-_HEIGHT = 10  # added to the id of a width's setting
+_LEFT, _TOP, _RIGHT, _BOTTOM = 4, 14, 15, 16
 _WRITES_INT8 = 100
 
 
 def links_of(layers: Sequence[Layer]) -> dict[str, Link]:
     links: dict[str, Link] = {}
     for layer in layers:
-        links |= dict.fromkeys(layer.outputs, Link(layer.inputs, _reach(layer)))
+        links |= dict.fromkeys(layer.outputs, Link(layer.inputs, reach_of(layer)))
     # A blob of integers comes out of ncnn without its scale.
     packed = any(
-        layer.kind.startswith("Convolution") and layer.whole(_INT8) > _WRITES_INT8 for layer in layers
+        layer.kind.startswith("Convolution") and layer.whole(INT8_SCALES) > _WRITES_INT8 for layer in layers
     )
     return {} if packed else links
 
 
-def _reach(layer: Layer) -> int | None:
+def reach_of(layer: Layer) -> int | None:
     if layer.kind not in ("Convolution", "ConvolutionDepthWise") or len(layer.inputs) != 1:
         return 0 if layer.kind in _CELL_BY_CELL else None
-    kernel, strides, dilations = (
-        (layer.whole(key, 1), layer.whole(key + _HEIGHT, layer.whole(key, 1)))
-        for key in (_KERNEL, _STRIDE, _DILATION)
-    )
     left = layer.whole(_LEFT)
     top = layer.whole(_TOP, left)
     pads = left, top, layer.whole(_RIGHT, left), layer.whole(_BOTTOM, top)
-    return convolution_reach(kernel, strides, dilations, pads)
+    return convolution_reach(layer.pair(KERNEL), layer.pair(STRIDE), layer.pair(DILATION), pads)

@@ -115,7 +115,7 @@ def detect(
             job.copies = Copies(
                 save, sources, job.summary, mark, hold=hold, sure=detector.spec.confidence, resumed=resumed
             )
-        least_score = Selection.of(detector.spec, given.get("confidence")).confidence
+        least_score = Selection.of(detector.spec, confidence=given.get("confidence")).confidence
         if crops:
             job.crops = Crops(
                 crops, sources, crop_size, least_score, detector.spec.landmarks, resumed=resumed

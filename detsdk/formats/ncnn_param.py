@@ -8,6 +8,12 @@ from pathlib import Path
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.files import read_text
 
+# The ids of a convolution's settings. Those of a window are for its width: see `Layer.pair`.
+OUTPUTS, KERNEL, DILATION, STRIDE, BIAS, WEIGHTS, INT8_SCALES = 0, 1, 2, 3, 5, 6, 8
+# In the .bin, one of these precedes each kernel.
+FLOAT32_TAG, FLOAT16_TAG, INT8_TAG = (tag.to_bytes(4, "little") for tag in (0, 0x01306B47, 0x000D4B38))
+
+_HEIGHT = 10  # added to the id of a width's setting
 _MAGIC = "7767517"
 _MAX_NAME_BYTES = 255
 _MAX_PARAMETER_ID = 31
@@ -36,6 +42,11 @@ class Layer:
         if not math.isfinite(value := self.number(key, default)):
             raise self._damaged(key)
         return int(value)
+
+    def pair(self, key: int) -> tuple[int, int]:
+        """The width and height of a kernel, a stride or a dilation."""
+        width = self.whole(key, 1)
+        return width, self.whole(key + _HEIGHT, width)
 
     def _damaged(self, key: int) -> ModelFileError:
         setting = f"{key}={self.parameters[key]}"

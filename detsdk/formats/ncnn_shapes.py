@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from detsdk.arrays import Size
 from detsdk.errors import ModelFileError, UnsupportedModelError
 from detsdk.formats.ncnn_param import Layer, Param
+from detsdk.spec import MAX_CANVAS_SIDE
 
 _CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise")
 _KEEP_CHANNELS = ("Split", "ReLU", "Swish", "Sigmoid", "HardSwish", "Clip", "ShuffleChannel", "BatchNorm")
 _JOINS = ("Concat", "BinaryOp", "Eltwise")
 _ABSENT = -233
 _SIDE_MULTIPLES = (32, 16, 8)
-_LONGEST_SIDE = 8192
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _likely_sizes(tracer: "_Tracer", stated: Size | None) -> Iterator[Size]:
     stride, cells = min(tracer.counts)
     area = round(cells * stride**2)
     for multiple in _SIDE_MULTIPLES:
-        for height in range(min(math.isqrt(area), _LONGEST_SIDE) // multiple * multiple, 0, -multiple):
+        for height in range(min(math.isqrt(area), MAX_CANVAS_SIDE) // multiple * multiple, 0, -multiple):
             if area % (height * multiple) == 0:
                 yield area // height, height
 

@@ -17,8 +17,6 @@ def sparse_heads(model: messages.ModelProto, names: Sequence[str], channels: Seq
     heads = [node for name in names for node in nodes if name in node.output and _is_plain_head(node)]
     if len(heads) != len(names) or any(name in node.input for node in nodes for name in names):
         return False
-    if any(tensor.data_location == tensor.EXTERNAL for tensor in model.graph.initializer):
-        return False
     opset = next(item.version for item in model.opset_import if item.domain in ("", "ai.onnx"))
     graph, picked, flat = GraphBuilder("sparse"), integers(*channels), integers(-1)
     op = graph.op

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
 from detsdk.arrays import Indices
 from detsdk.detections import Detections
 from detsdk.errors import OptionError
+from detsdk.options import DetectOptions
 from detsdk.pipeline.decode import Candidates
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.pipeline.nms import suppress
@@ -34,9 +35,14 @@ class Selection:
     multi_label: bool = False
 
     @classmethod
-    def of(cls, spec: ModelSpec, confidence: float | None = None, **others: Any) -> "Selection":
+    def of(cls, spec: ModelSpec, **options: Unpack[DetectOptions]) -> "Selection":
         """With the model's own confidence, unless one is given."""
-        return cls(spec.confidence if confidence is None else confidence, **others)
+        confidence = options.get("confidence")
+        chosen: dict[str, Any] = {
+            **options,
+            "confidence": spec.confidence if confidence is None else confidence,
+        }
+        return cls(**chosen)
 
     def __post_init__(self) -> None:
         for name in ("confidence", "iou"):

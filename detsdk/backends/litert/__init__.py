@@ -9,12 +9,14 @@ import numpy as np
 
 from detsdk.arrays import Array, Cells
 from detsdk.backends.base import (
+    CLOSED,
     Backend,
     InputInfo,
     RunOptions,
     Runtime,
     SparsePlan,
     SparseRun,
+    check_cpu,
     check_precision,
 )
 from detsdk.backends.litert.program import Interpreter, Program, dequantised, litert
@@ -40,10 +42,7 @@ class LitertBackend(Backend):
 
     def __init__(self, path: Path, options: RunOptions) -> None:
         check_precision(options, "LiteRT")
-        if options.device != "cpu":
-            raise DeviceError(
-                f"detsdk runs LiteRT on the CPU only, not on {options.device!r}. Use device='cpu'."
-            )
+        check_cpu(options, "LiteRT")
         self._model = model = read_litert(path)
         self._image = image = _image_input(model, path.name)
         self._stored_type = np.dtype(str(image.dtype))
@@ -96,7 +95,7 @@ class LitertBackend(Backend):
 
     def _run(self, tensor: Array, names: Sequence[str]) -> list[Array]:
         if (program := self._program) is None:
-            raise InferenceError("The model has been closed. Load it again.")
+            raise InferenceError(CLOSED)
         stored = dict(
             zip((end.index for end in self._model.outputs), program.run(self._stored(tensor)), strict=True)
         )

@@ -8,13 +8,11 @@ import onnx_ir as ir
 
 from detsdk.arrays import Array
 from detsdk.errors import ExportError
-from detsdk.formats.ncnn_param import Layer, Param
+from detsdk.formats.ncnn_param import BIAS, FLOAT32_TAG, INT8_SCALES, INT8_TAG, OUTPUTS, WEIGHTS, Layer, Param
 from detsdk.graph.edit import attribute, constant_input
 from detsdk.graph.ranges import Observed
 from detsdk.graph.rounding import round_weights
 
-_FLOAT32_TAG, _INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
-_OUTPUTS, _BIAS, _WEIGHTS, _INT8_SCALES = 0, 5, 6, 8
 _LIMIT = 127
 # ncnn's Winograd kernels hold 576 times each sum in an int32. Calibration may have seen a quarter of the largest.
 _LARGEST_WINOGRAD_SUM = 2**31 / 576 / 4
@@ -39,7 +37,7 @@ def kernels_of(model: ir.Model, observed: Mapping[str, Observed]) -> dict[bytes,
         weights = constant_input(node, 1) if node.op_type == "Conv" else None
         if weights is None or attribute(node, "group", 1) != 1 or node.inputs[0] is None:
             continue
-        kernel = kernels.setdefault(_FLOAT32_TAG + weights.tobytes(), Kernel(weights, []))
+        kernel = kernels.setdefault(FLOAT32_TAG + weights.tobytes(), Kernel(weights, []))
         kernel.inputs.append(observed[str(node.inputs[0].name)])
         kernel.largest_result = max(
             kernel.largest_result, observed[str(node.outputs[0].name)].channel_peaks.max()
@@ -54,14 +52,14 @@ def quantise(param: Param, weights: bytes, kernels: Mapping[bytes, Kernel]) -> b
     for layer, start, kernel in _located(param, weights, kernels):
         if kernel.stays_float:
             continue
-        count, end = len(kernel.weights), start + len(_FLOAT32_TAG) + kernel.weights.nbytes
+        count, end = len(kernel.weights), start + len(FLOAT32_TAG) + kernel.weights.nbytes
         bias = (
             np.frombuffer(weights, np.float32, count, end)
-            if layer.whole(_BIAS)
+            if layer.whole(BIAS)
             else np.zeros(count, np.float32)
         )
         pieces += [weights[copied:start], *_in_int8(kernel, bias)]
-        copied = end + bias.nbytes * layer.whole(_BIAS)
+        copied = end + bias.nbytes * layer.whole(BIAS)
         # A Convolution would put all its input on one scale. Quantize has one for each channel, at the same cost.
         name = f"{layer.name}_int8"
         param.layers.insert(
@@ -69,7 +67,7 @@ def quantise(param: Param, weights: bytes, kernels: Mapping[bytes, Kernel]) -> b
             Layer("Quantize", name, layer.inputs, [name], {0: str(kernel.weights.shape[1])}),
         )
         layer.inputs = [name]
-        layer.parameters |= {_BIAS: "1", _INT8_SCALES: "2"}
+        layer.parameters |= {BIAS: "1", INT8_SCALES: "2"}
     return b"".join([*pieces, weights[copied:]])
 
 
@@ -79,7 +77,7 @@ def _located(
     """The .bin has no index, but it holds the layers' weights in their order, and unchanged."""
     position = 0
     for layer in [layer for layer in param.layers if layer.kind == "Convolution"]:
-        size = layer.whole(_OUTPUTS), layer.whole(_WEIGHTS)
+        size = layer.whole(OUTPUTS), layer.whole(WEIGHTS)
         fitting = [
             held for held, kernel in kernels.items() if (len(kernel.weights), kernel.weights.size) == size
         ]
@@ -109,4 +107,4 @@ def _in_int8(kernel: Kernel, bias: Array) -> list[bytes]:
         finest=winograd * kernel.largest_result / _LARGEST_WINOGRAD_SUM,
     )
     floats = (np.asarray(values, np.float32).tobytes() for values in (1 / sizes, bias, 1 / scales, 1))
-    return [next(floats), _INT8_TAG, steps.astype(np.int8).tobytes(), bytes(-steps.size % 4), *floats]
+    return [next(floats), INT8_TAG, steps.astype(np.int8).tobytes(), bytes(-steps.size % 4), *floats]

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from detsdk.arrays import Array, Floats
+from detsdk.backends.base import CLOSED
 from detsdk.errors import DetsdkError, DeviceError, InferenceError, UnsupportedModelError
 from detsdk.nnie.board import abi
 from detsdk.nnie.board.library import Library
@@ -86,7 +87,7 @@ class Session:
         """The outputs at the positions `wanted`."""
         with self._lock:
             if self._owner is None:
-                raise InferenceError("The model has been closed. Load it again.")
+                raise InferenceError(CLOSED)
             self._wait()  # for a frame that was interrupted or late, and still uses the buffers
             self._input.values[:] = pixels
             self._input.block.flush(InferenceError)
