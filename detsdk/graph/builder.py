@@ -38,8 +38,8 @@ class GraphBuilder:
     def silu(self, x: str) -> str:
         return self.op("Mul", x, self.op("Sigmoid", x))
 
-    def hard_swish(self, x: str, alpha: float = 1 / 6, beta: float = 0.5) -> str:
-        return self.op("Mul", x, self.op("HardSigmoid", x, alpha=alpha, beta=beta))
+    def hard_swish(self, x: str) -> str:
+        return self.op("Mul", x, self.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
     def clip(self, x: str, low: float, high: float) -> str:
         return self.op("Clip", x, scalar(low), scalar(high))

@@ -31,6 +31,9 @@ class Grid:
         return np.clip(np.rint(values / self.scale), -self.zero, _LEVELS - self.zero) * self.scale
 
 
+PIXEL_GRID, GATE_GRID = Grid(1 / 255, 0), Grid(1 / 256, 0)
+
+
 @dataclass
 class Observed:
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))

@@ -15,6 +15,7 @@ from detsdk.formats.stem import Stem
 from detsdk.identify.pixel_range import Range
 from detsdk.pipeline.decode import decode
 from detsdk.pipeline.generated import generated_scene
+from detsdk.pipeline.letterbox import round_up
 from detsdk.pipeline.nms import box_iou, suppress
 from detsdk.pipeline.tensor import gain_and_offset
 from detsdk.spec import Head, Preprocess
@@ -58,7 +59,7 @@ def settle_feeding(found: Range, stem: Stem, family: Family, head: Head, side: i
         )
     feeding = replace(feeding, feed=replace(feeding.feed, channels=probe.feed.channels))
     if probe.photographs:
-        canvas = -(-side // head.alignment) * head.alignment
+        canvas = round_up(side, head.alignment)
         feeding = _by_photographs(probe.at((canvas, canvas)) or probe, head, feeding, found)
     if found.evidence == "doubtful" and feeding.scale_source.startswith("assumed"):
         raise IdentificationError(

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
-from detsdk.media.footage import USUAL_FPS, Footage
+from detsdk.media.footage import MOST_FPS, USUAL_FPS, Footage
 from detsdk.media.libraries import cv2
-
-_MOST_FPS = 1000
 
 
 class Camera:
@@ -20,7 +18,7 @@ class Camera:
         if not self._capture.isOpened():
             raise ImageError(f"Cannot open {name}. Check that it is plugged in and not in use.")
         fps = self._capture.get(cv2.CAP_PROP_FPS)
-        self.footage = Footage(fps if 0 < fps <= _MOST_FPS else USUAL_FPS, endless=True)
+        self.footage = Footage(fps if 0 < fps <= MOST_FPS else USUAL_FPS, endless=True)
 
     def __iter__(self) -> Iterator[tuple[float, Array]]:
         while (frame := self._capture.read())[0]:

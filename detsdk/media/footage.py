@@ -5,6 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 
 USUAL_FPS = 25.0
+MOST_FPS = 1000  # a source that states more has no true rate
 _JUMP_SECONDS = 1.0
 
 

@@ -14,12 +14,11 @@ from av.video.reformatter import VideoReformatter
 
 from detsdk.arrays import Array
 from detsdk.errors import ImageError
-from detsdk.media.footage import USUAL_FPS, Footage, Look, Timeline
+from detsdk.media.footage import MOST_FPS, USUAL_FPS, Footage, Look, Timeline
 from detsdk.media.orientation import Orientation
 from detsdk.media.page import check_size
 from detsdk.media.video_damage import DamageLog
 
-_MOST_FPS = 1000
 _MOST_FAULTS_IN_A_ROW = 1000
 _MOST_PIXELS_FOR_ONE_THREAD = 1280 * 720  # threads are faster, but cost more frames around a damaged spot
 _WITHOUT_TIMESTAMPS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
@@ -56,7 +55,7 @@ class VideoDecoder:
         if stream.width * stream.height > _MOST_PIXELS_FOR_ONE_THREAD:
             stream.thread_type = "AUTO"
         # The average counts an AVI's empty slots, and the guess is the fastest part of a variable rate.
-        rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= _MOST_FPS]
+        rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= MOST_FPS]
         fps = float(min(rates, default=USUAL_FPS))
         seconds = _duration(container, stream)
         self.footage = Footage(

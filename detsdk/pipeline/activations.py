@@ -15,6 +15,14 @@ def sigmoid(logits: Array) -> Floats:
     return 1 / (1 + np.exp(np.minimum(-logits, _LARGEST_EXPONENT)))
 
 
+def silu(values: Array) -> Array:
+    return values * sigmoid(values)
+
+
+def hard_swish(values: Array) -> Array:
+    return values * np.clip(values / 6 + 0.5, 0, 1)
+
+
 def logit(probabilities: Array) -> Floats:
     clipped = np.clip(probabilities, 1e-30, 1 - 1e-7)
     return np.log(clipped / (1 - clipped))

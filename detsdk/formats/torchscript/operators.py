@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from detsdk.arrays import Array
+from detsdk.graph.builder import integers
 from detsdk.graph.shaped_builder import ShapedBuilder
 
 _ONES, _ZEROS = (1, 1), (0, 0)
@@ -71,7 +72,7 @@ def _upsample(graph: ShapedBuilder, x: str, size: Sequence[int]) -> str:
 
 
 def _narrow(graph: ShapedBuilder, x: str, axis: int, start: int, length: int) -> str:
-    return graph.op("Slice", x, *(np.array([value], np.int64) for value in (start, start + length, axis)))
+    return graph.op("Slice", x, *map(integers, (start, start + length, axis)))
 
 
 def _operand(value: str | Array | float) -> str | Array:

@@ -7,21 +7,17 @@ import onnx_ir as ir
 
 from detsdk.arrays import Array
 from detsdk.graph.edit import constant_input, insert, is_feature_map, new_constant, tidy
-from detsdk.graph.ranges import Grid, Observed, best_grid
+from detsdk.graph.ranges import GATE_GRID, PIXEL_GRID, Grid, Observed, best_grid
 from detsdk.graph.rounding import round_weights
-from detsdk.pipeline.activations import sigmoid
+from detsdk.pipeline.activations import hard_swish, silu
 
 # x86 CPUs without VNNI add pairs of products in 16 bits, which saturates unless weights keep to 7 bits.
 _WEIGHT_LIMIT = 64
-_PIXEL_GRID, _GATE_GRID = Grid(1 / 255, 0), Grid(1 / 256, 0)
 _MOVES_VALUES = ("MaxPool", "Resize", "Slice", "Gather", "SpaceToDepth")
 _ATTENTION = ("Reshape", "Transpose", "MatMul", "Softmax")
 _CLAMPS = ("Relu", "Clip")
-# What becomes of a value that feeds one of these: SiLU and Hardswish.
-_GATES: dict[str, Callable[[Array], Array]] = {
-    "Sigmoid": lambda x: x * sigmoid(x),
-    "HardSigmoid": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
-}
+# What becomes of a value that feeds one of these.
+_GATES: dict[str, Callable[[Array], Array]] = {"Sigmoid": silu, "HardSigmoid": hard_swish}
 
 
 def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
@@ -34,7 +30,7 @@ def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
         and not node.outputs[0].is_graph_output()
         and not _is_in_attention(node)
     ]
-    grids = {image: _PIXEL_GRID}
+    grids = {image: PIXEL_GRID}
     for node in nodes:
         source, result = node.inputs[0], node.outputs[0]
         readers = [reader.op_type for reader in result.consumers()]
@@ -43,7 +39,7 @@ def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
         if node.op_type in _MOVES_VALUES and source in grids:
             grids[result] = grids[source]
         elif node.op_type in _GATES:
-            grids[result] = _GATE_GRID
+            grids[result] = GATE_GRID
         elif not all(reader in _CLAMPS for reader in readers):  # or the runtime folds the clamp into its grid
             grids[result] = best_grid(observed[str(result.name)].counts, effect_of(result))
     for value, grid in grids.items():

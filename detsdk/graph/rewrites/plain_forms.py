@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter import RewriteRule
 
+from detsdk.graph.builder import integers
 from detsdk.graph.edit import apply_rules, attribute, constant, insert, replace_output, static_shape, tidy
 
 # Coordinate and rounding rules under which enlarging by a whole factor repeats each pixel.
@@ -51,7 +52,7 @@ def splits_to_slices(model: ir.Model) -> None:
             continue
         start = 0
         for output, shape in zip(node.outputs, shapes, strict=True):
-            bounds = (np.array([value], np.int64) for value in (start, start + shape[1], 1))
+            bounds = map(integers, (start, start + shape[1], 1))
             part = insert(model, node, "Slice", node.inputs[0], *bounds)
             part.shape, part.type = output.shape, output.type
             ir.convenience.replace_all_uses_with(output, part, replace_graph_outputs=True)

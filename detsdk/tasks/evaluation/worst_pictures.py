@@ -7,11 +7,11 @@ import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.extras import importing
+from detsdk.media.drawing import Colour
 from detsdk.media.image import load_image, save_image
 from detsdk.media.libraries import cv2
 from detsdk.tasks.evaluation.pictures import Mistakes, Picture
 
-Colour = tuple[int, int, int]
 # BGR. These three stay apart for most colour-blind readers.
 MISSED, FALSE_BOX, RIGHT = (0, 215, 255), (190, 110, 255), (233, 180, 86)
 _SHORTEST, _LONGEST = 960, 1920  # of the long side, so that text is legible and files are small

@@ -7,18 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.errors import ExportError
 from detsdk.export.targets.litert.balancing import balance
 from detsdk.export.targets.litert.calibration import observe
 from detsdk.export.targets.litert.graph import CONVOLUTIONS, Graph, Operator, Tensor, constant
 from detsdk.graph.head_grids import head_grid
-from detsdk.graph.ranges import Grid, Observed, best_grid
+from detsdk.graph.ranges import GATE_GRID, PIXEL_GRID, Grid, Observed, best_grid
+from detsdk.graph.rewrites.half import as_float16
 from detsdk.graph.rounding import round_weights
-from detsdk.pipeline.activations import sigmoid
+from detsdk.pipeline.activations import hard_swish, silu
 from detsdk.spec import Head
 
 _MOVES_VALUES = ("CONCATENATION", "DEPTH_TO_SPACE", "MAX_POOL_2D", "PAD", "RESHAPE", "SLICE", "TRANSPOSE")
-_PIXEL_GRID, _GATE_GRID = Grid(1 / 255, 0), Grid(1 / 256, 0)
 _GATE_INPUT_GRID = Grid.spanning(-6.5, 6.5)  # beyond it, a gate rounds to shut or to open
 _SIGNED = -128  # a Grid counts from 0, and int8 from here
 
@@ -28,10 +27,9 @@ def halve_weights(graph: Graph) -> None:
     operators = []
     for operator in graph.operators:
         if operator.kind in CONVOLUTIONS and (weights := operator.inputs[1].data) is not None:
-            if np.abs(weights).max() > np.finfo(np.float16).max:
-                raise ExportError("Some weights overflow float16. Export at fp32.")
+            halved = constant(as_float16(weights, "a convolution"), np.float16)
             operator.inputs[1] = Tensor(weights.shape)
-            operators.append(Operator("DEQUANTIZE", [constant(weights, np.float16)], operator.inputs[1]))
+            operators.append(Operator("DEQUANTIZE", [halved], operator.inputs[1]))
         operators.append(operator)
     graph.operators = operators
 
@@ -89,9 +87,9 @@ def _grids(
         if group == [tensor] and tensor in graph.outputs:
             grid = head_grid(head, str(tensor.name), observed[tensor])
         elif [member for member in group if member not in moved] == [graph.input]:
-            grid = _PIXEL_GRID
+            grid = PIXEL_GRID
         elif any(member in makers and makers[member].kind == "LOGISTIC" for member in group):
-            grid = _GATE_GRID
+            grid = GATE_GRID
         else:
             counts = np.sum([observed[member].counts for member in group if member not in moved], axis=0)
             grid = best_grid(counts, _effect(tensor, readers) if group == [tensor] else np.asarray)
@@ -103,13 +101,13 @@ def _effect(tensor: Tensor, readers: Mapping[Tensor, list[Operator]]) -> Callabl
     """What becomes of a tensor that only an activation reads."""
     match readers[tensor]:
         case [Operator("LOGISTIC") as gate, Operator("MUL") as product] if gate.output in product.inputs:
-            return lambda x: x * sigmoid(x)
+            return silu
         case [Operator("LEAKY_RELU") as leaky]:
             return lambda x: np.where(x < 0, x * leaky.options["alpha"], x)
         case [Operator("ADD", [_, Tensor(data=three)]) as gate, Operator("MUL")] if (
             np.all(three == 3) and gate.options
         ):
-            return lambda x: x * np.clip(x / 6 + 0.5, 0, 1)
+            return hard_swish
     return np.asarray
 
 
@@ -148,7 +146,7 @@ def _put_on(tensor: Tensor, grid: Grid) -> None:
 def _convert_between_kinds(graph: Graph) -> None:
     """Adds the operators that take image bytes to int8, and tensors into and out of the float32 parts."""
     signed = graph.input
-    graph.input = Tensor(signed.shape, np.uint8, name=signed.name, scales=np.array([_PIXEL_GRID.scale]))
+    graph.input = Tensor(signed.shape, np.uint8, name=signed.name, scales=np.array([PIXEL_GRID.scale]))
     signed.name = None
     # The delegate has no QUANTIZE from uint8 to int8, but it makes one table look-up of this pair.
     floats = {signed: Tensor(signed.shape)}

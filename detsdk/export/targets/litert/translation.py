@@ -11,6 +11,7 @@ from detsdk.export.targets.litert.attention import attend, attention_ending_at
 from detsdk.export.targets.litert.channels import Channels, Gatherer, channels_of, concatenated, sliced
 from detsdk.export.targets.litert.graph import Graph, HoldsSizeError, Operator, Tensor, constant
 from detsdk.graph import steps
+from detsdk.graph.builder import shuffle_order
 from detsdk.graph.steps import Network, Step
 from detsdk.graph.windows import NoPlainFormError
 
@@ -99,7 +100,7 @@ class _Translator:
             case steps.Slice(1, start, end):
                 return first[start:end]
             case steps.Shuffle(groups):
-                return tuple(first[at] for at in np.arange(len(first)).reshape(groups, -1).T.ravel())
+                return tuple(first[at] for at in shuffle_order(len(first), groups))
             case steps.Convolution():
                 return self._convolution(first, operation, sides)
             case steps.MaxPool():
