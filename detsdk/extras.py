@@ -125,9 +125,8 @@ def pnnx_program() -> str | None:
     program = shutil.which("pnnx", path=folders[0] if folders else None)
     if program is None:
         return None
-    with Path(program).open(
-        "rb"
-    ) as stream:  # on PATH may be another environment's launcher, which imports it
+    # On PATH may be another environment's launcher, which imports it.
+    with Path(program).open("rb") as stream:
         return None if b"from pnnx" in stream.read(1024) else program
 
 

@@ -62,17 +62,10 @@ class Runner:
             agnostic: Let boxes of different classes suppress one another.
             multi_label: Report every class of a box that passes, not just its best.
         """
-        selection = Selection.of(
-            self.spec,
-            confidence=confidence,
-            iou=iou,
-            max_detections=max_detections,
-            classes=classes,
-            agnostic=agnostic,
-            multi_label=multi_label,
-        )
+        confidence = self.spec.confidence if confidence is None else confidence
+        selection = Selection(confidence, iou, max_detections, classes, agnostic, multi_label)
         tensor, letterbox = self.preprocess(image)
-        return self.postprocess(self.forward(tensor, selection.confidence), letterbox, selection)
+        return self.postprocess(self.forward(tensor, confidence), letterbox, selection)
 
     def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
         """The first stage of `detect`. This thread's next call reuses the tensor."""

@@ -23,9 +23,8 @@ def place(staged_model: Path, destination: Path, inputs: Sequence[Path], target:
     had_c = not listed and format_of(model).stores_float and _is_marked(spec_path(model))
     for code in staged_model.parent.glob(f"*{ENDING}"):
         if (taken := destination / code.name).exists() and taken not in listed and not had_c:
-            code.rename(
-                code.with_name(f"{code.name.removesuffix(ENDING)}_{target}{ENDING}")
-            )  # it is another's
+            # That one is another export's.
+            code.rename(code.with_name(f"{code.name.removesuffix(ENDING)}_{target}{ENDING}"))
     new = sorted(destination / path.name for path in staged_model.parent.iterdir())
     ours = listed or _unlisted_export(model, new)
     if _is_marked(spec_path(model)):  # saved for the model being replaced, it would no longer be true

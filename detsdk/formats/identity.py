@@ -35,9 +35,8 @@ def checksum_of(path: Path) -> str:
     digest, length = hashlib.sha256(), 0
     for file in model_files(path):
         data = _CHECKSUM.sub(lambda match: BLANK_CHECKSUM[: len(match[0])].encode(), file.read_bytes())
-        if (
-            file == path and format_of(path).weights_suffix
-        ):  # text, which an editor or Git may have saved its own way
+        # Text, which an editor or Git may have saved its own way.
+        if file == path and format_of(path).weights_suffix:
             data = b" ".join(data.removeprefix(codecs.BOM_UTF8).split())
         digest.update(data)
         length += len(data)

@@ -25,10 +25,9 @@ def write(job: Job) -> Written:
 
     prototxt = job.folder / f"{stem}.prototxt"
     write_net(lowered.net, prototxt)
-    spec_path(prototxt.with_suffix(".wk")).write_text(
-        replace(spec, checksum=None).to_json()
-    )  # for the mapper's file
-    write_decoder(job.folder, stem, spec, prototxt.with_suffix(".wk").name, more=BLOB_CALLS)
+    compiled = prototxt.with_suffix(".wk")  # which the mapper will write
+    spec_path(compiled).write_text(replace(spec, checksum=None).to_json())
+    write_decoder(job.folder, stem, spec, compiled.name, more=BLOB_CALLS)
     if job.calibration:
         mapper.write_calibration(job.folder, stem, job.calibration, spec)
     command = mapper.mapper_command(job.destination, mapper.write_cfg(job.folder, stem, spec.precision))

@@ -74,9 +74,8 @@ def run_check(model: Runner) -> Agreement:
     if "averages" in check:
         averages = [level[:, None] for level in _per_stride(model, "averages", shapes, np.float32)]
         found = [table.mean(axis=1, dtype=float, keepdims=True) for table in tables]
-        own = (
-            made_at == runs_at and not model.backend.sums_in_half
-        )  # an int8 file's float layers may be halved too
+        # An int8 file's float layers may be halved too.
+        own = made_at == runs_at and not model.backend.sums_in_half
         compare_heads(averages, found, model.spec, tolerance.for_averages(own), agreement)
     return agreement
 

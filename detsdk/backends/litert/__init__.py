@@ -22,7 +22,7 @@ from detsdk.backends.base import (
 from detsdk.backends.litert.program import Interpreter, Program, dequantised, litert
 from detsdk.backends.litert.sparse import SparseModel
 from detsdk.backends.litert.trial import insist_survives
-from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
+from detsdk.errors import InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.formats.flatbuffer import DAMAGE
 from detsdk.formats.litert.editing import with_paired_pixels
 from detsdk.formats.litert.model import End, LitertModel, read_litert

@@ -15,9 +15,8 @@ from detsdk.backends.litert.program import Program, dequantised
 from detsdk.formats.litert.editing import branch_to, needed_for, part_of
 from detsdk.formats.litert.model import End, LitertModel, Operator
 
-_CELLS_A_RUN = (
-    50  # patches go in batches of one size, since resizing an interpreter costs more than running it
-)
+# Patches go in batches of one size, since resizing an interpreter costs more than running it.
+_CELLS_A_RUN = 50
 _MOST_BYTES = 40_000_000  # each part holds a copy of the file
 _BEYOND_ANY_GRID = 1e6
 

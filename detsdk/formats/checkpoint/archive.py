@@ -96,10 +96,8 @@ class Archive:
         def read(name: str) -> bytes:
             if name not in entries:
                 raise DamagedError(f"it lacks {name}")
-            with (
-                _unzipping(),
-                archive.open(entries[name]) as entry,
-            ):  # bounded, in case the stated size is a lie
+            # Bounded, in case the stated size is a lie.
+            with _unzipping(), archive.open(entries[name]) as entry:
                 return entry.read(entries[name].file_size)
 
         self.read_entry, self.entries = read, entries.keys()

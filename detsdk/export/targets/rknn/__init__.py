@@ -74,9 +74,8 @@ def write(job: Job) -> Written:
 def _build_int8(toolkit: Toolkit, job: Job) -> None:
     """The toolkit's hybrid quantisation stops halfway, at a file of ranges that is there to be edited."""
     names = []
-    for index, tensor in enumerate(
-        calibration_tensors(job.spec, job.calibration)
-    ):  # it would stretch pictures
+    # Given pictures, it would stretch them.
+    for index, tensor in enumerate(calibration_tensors(job.spec, job.calibration)):
         names.append(f"{index}.npy")
         np.save(toolkit.folder / names[-1], np.rint(tensor * 255).astype(np.uint8))
     (toolkit.folder / "dataset.txt").write_text("\n".join(names))

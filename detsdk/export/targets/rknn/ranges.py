@@ -11,12 +11,8 @@ from detsdk.graph.ranges import Observed, best_grid
 from detsdk.graph.rewrites.int8 import effect_of
 from detsdk.spec import Head
 
-_KEEPS_EXTREMES = (
-    "MatMul",
-    "Softmax",
-    "Sigmoid",
-    "HardSigmoid",
-)  # in attention, the rare peaks are the result
+# In attention, the rare peaks are the result.
+_KEEPS_EXTREMES = ("MatMul", "Softmax", "Sigmoid", "HardSigmoid")
 _MOVES_VALUES = ("Concat", "MaxPool", "Reshape", "Resize", "Slice", "Transpose")
 
 

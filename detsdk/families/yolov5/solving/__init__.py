@@ -49,10 +49,8 @@ def solve(probe: Probe, head: Head, per_cell: int, pictures: Iterable[Array]) ->
 
     # A rough solution first, because what counts as near, and how large to show an object, depend on it.
     anchors, _ = fit_ratios(originals, anchors)
-    anchors += _scale(viewer, specimens(originals, anchors)[: _MOST_SPECIMENS // 2], anchors, _CUT_SIZES[:1])[
-        0
-    ]
-
+    scale, _ = _scale(viewer, specimens(originals, anchors)[: _MOST_SPECIMENS // 2], anchors, _CUT_SIZES[:1])
+    anchors += scale
     shown = specimens(originals, anchors)[:_MOST_SPECIMENS]
     resized = [
         viewer.look(sheet.picture)
