@@ -65,7 +65,7 @@ class Detector(Runner):
             path: A model file, or a folder that holds one.
             threads: For the runtime. By default the CPUs, up to 4.
             size: A long side, on the smallest canvas that holds each image, or a fixed (width, height).
-                By default the size that the file states, or 640.
+                By default the size that the file states, or else its family's usual one.
             device: "cpu", or a GPU or NPU such as "cuda:1" or "vulkan". One that is missing is an error.
             anchors: For raw heads that lack them: width and height pairs in pixels, finest stride first,
                 or the name of a stock set, such as "coco" or "face".
@@ -136,7 +136,7 @@ class Detector(Runner):
         )
 
     def loader(self, threads: int) -> Callable[[], Self]:
-        """A function that loads this model again. It pickles with the model's files, so it works anywhere."""
+        """A function that loads this model again, on `threads`. It pickles with the model's files."""
         options = RunOptions(threads, self.runtime.device, self.runtime.precision)
         state = (self._bundle.pack(), self.path.name, options, self.spec, self.size, self._calibration)
         return partial(type(self)._unpickled, *state)

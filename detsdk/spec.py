@@ -151,6 +151,7 @@ class ModelSpec(Preprocess, Head):
     """Where each fact came from. It describes one load, so it is not stored."""
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields that are stored, as docs/spec.md describes them."""
         facts = facts_of(self, ModelSpec) | {
             "parts": {role: asdict(part) for role, part in self.parts.items()}
         }

@@ -74,7 +74,7 @@ calibration = click.option("--calibration", type=PATH, metavar="DIR", help="Typi
 device = click.option(
     "--device",
     default="cpu",
-    help="cpu, cuda, tensorrt, directml, coreml, vulkan or nnie.",
+    help="cpu, cuda, tensorrt, directml, coreml, vulkan, npu or nnie.",
 )
 tile = click.option("--tile", type=int, metavar="PIXELS", help="Also detect on tiles of this side.")
 workers = click.option("--workers", type=int, default=1, help="Processes to spread images over.")
@@ -117,6 +117,8 @@ loading = together(
     click.option("--threads", type=int, help="Default: the CPUs, up to 4."),
     device,
     facts,
-    click.option("--precision", help="Run at bf16 (ncnn), or emulate int8 or int16 (NNIE)."),
+    click.option(
+        "--precision", help="Run at fp16 (ncnn, MNN) or bf16 (ncnn), or emulate int8 or int16 (NNIE)."
+    ),
     calibration,
 )

@@ -45,6 +45,7 @@ class Export:
     facts: dict[str, object]
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, as `detsdk export --json` prints it."""
         return {
             "path": str(self.path),
             "files": [str(path) for path in self.files],

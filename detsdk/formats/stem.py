@@ -42,7 +42,7 @@ class Stem:
 
 
 def stem_of(file: ModelFile) -> Stem:
-    """MNN's layers are not read, so nothing is known of its stem."""
+    """Nothing is known of it unless the file is ncnn's, or was read as an ONNX graph."""
     if file.graph is not None:
         return _onnx_stem(file.graph.graph)
     return _ncnn_stem(read_param(file.path)) if file.path.suffix.lower() == ".param" else Stem()

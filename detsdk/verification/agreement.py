@@ -28,15 +28,17 @@ class Agreement:
         return not self.failures
 
     def record(self, measure: str, error: float) -> None:
+        """Keep `error` in the field called `measure`, if it is the worst so far."""
         setattr(self, measure, max(getattr(self, measure) or 0.0, float(error)))
 
     def add_errors(self, earlier: "Agreement") -> None:
-        """Count in the step from the source to what this was compared with. The sums are upper bounds."""
+        """Count in the `earlier` step, from the source to what this was compared with. The sums are upper bounds."""
         for measure in ("head_error", "box_error", "landmark_error", "score_error"):
             if getattr(self, measure) is not None:
                 setattr(self, measure, getattr(self, measure) + (getattr(earlier, measure) or 0))
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, as `detsdk verify --json` prints it."""
         return {"passed": self.passed, **asdict(self)}
 
     def __str__(self) -> str:

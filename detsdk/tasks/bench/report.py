@@ -24,6 +24,7 @@ class Benchmark:
 
     @classmethod
     def ranked(cls, conditions: dict[str, Any], rows: list[Row]) -> "Benchmark":
+        """Put the `rows` that were measured under `conditions` in order, and mark those worth choosing."""
         real = sorted(filter(_is_ranked, rows), key=_milliseconds)
         ordered = [row | {"rank": rank} for rank, row in enumerate(real, 1)]
         ordered += [row | {"rank": None} for row in rows if not _is_ranked(row)]
@@ -40,10 +41,11 @@ class Benchmark:
         return [row for row in self.rows if row.get("worth_choosing")]
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, as `detsdk bench --json` prints it."""
         return {**self.conditions, "rows": self.rows}
 
     def save_chart(self, path: PathLike) -> None:
-        """Of the ranked rows: accuracy against time or, without scores, the median time of each stage."""
+        """Draw the ranked rows at `path`: accuracy against time or, without scores, the time of each stage."""
         rows = [row for row in self.rows if row["rank"]]
         (self._chart_accuracy if "data" in self.conditions else self._chart_stages)(Path(path), rows)
 

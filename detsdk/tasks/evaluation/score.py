@@ -46,11 +46,12 @@ class Score:
         return self.breakdown.best_confidence if self.breakdown else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, as `detsdk eval --json` prints it."""
         points = {name: round(value, 3) for name, value in self.points.items()}
         return {**points, **(self.breakdown.to_dict() if self.breakdown else {}), "protocol": self.protocol}
 
     def save_report(self, folder: PathLike, worst: int = WORST_PICTURES) -> list[Path]:
-        """Write the figures, their charts and the `worst` pictures, in place of an earlier report there."""
+        """Write the figures, their charts and the `worst` pictures into `folder`, in place of an earlier report."""
         if self.breakdown:
             refuse_to_join(Path(folder), {picture.path.parent for picture in self.breakdown.pictures})
         with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
@@ -62,7 +63,7 @@ class Score:
             return OutputFolder(Path(folder)).place(staged, REPORT_SOURCE)
 
     def save_curves(self, path: PathLike) -> None:
-        """As a chart, or as numbers if the name ends in .json."""
+        """Write precision against recall: as a chart, or as numbers if `path` ends in .json."""
         if Path(path).suffix.lower() == ".json":
             numbers = {
                 name: {"recall": recall.tolist(), "precision": precision.tolist()}
