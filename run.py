@@ -62,7 +62,10 @@ def main(arguments: list[str]) -> int | str | None:
         if arguments[:1] == ["demo"]:
             return subprocess.call([install("demo"), ROOT / "examples/first_run.py", *arguments[1:]])
         if arguments[:1] == ["test"]:
-            pytest = [install("dev"), "-m", "pytest", "-n", "auto", "--dist", "loadfile"]
+            python = install("dev")
+            # Many tests start a Python, which would compile the package anew where bytecode is not written.
+            subprocess.run([python, "-m", "compileall", "-q", ROOT / "detsdk"], check=True)
+            pytest = [python, "-m", "pytest", "-n", "auto", "--dist", "loadfile"]
             return subprocess.call([*pytest, *arguments[1:]], cwd=ROOT)
         if arguments[:1] == ["lowest"]:
             pytest = [install("dev", LOWEST_VENV, lowest_pins()), "-m", "pytest"]

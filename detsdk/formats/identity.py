@@ -21,6 +21,8 @@ def model_files(path: Path) -> list[Path]:
         from detsdk.formats.onnx_file import external_files
 
         return [path, *sorted(external_files(path), key=Path.as_posix)]
+    if path.suffix.lower() == ".mnn" and (external := path.with_name(f"{path.name}.weight")).is_file():
+        return [path, external]
     return list(dict.fromkeys([path, weights_of(path)]))
 
 

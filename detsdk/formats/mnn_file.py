@@ -1,6 +1,7 @@
 """Reads the metadata in an MNN file."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from detsdk.errors import ModelFileError
@@ -12,6 +13,7 @@ from detsdk.spec import METADATA_KEY, ModelSpec
 BIZ_CODE_KEY = "bizCode"
 _CHECKSUM_LINE = re.compile(r"detsdk-sha256:.{64}\n")
 _CONVOLUTION, _FLOAT16_KERNEL = 9, 3  # values of OpParameter and of IDSTQuan.type
+_EXTERNAL = 6  # the field of a convolution with the offset and the lengths of its parts in the .weight file
 
 
 def biz_code(spec_json: str) -> str:
@@ -20,7 +22,10 @@ def biz_code(spec_json: str) -> str:
 
 
 def read(path: Path) -> tuple[None, ModelSpec | None]:
-    return None, spec_inside(read_metadata(path))
+    metadata = read_metadata(path)
+    with suppress(*DAMAGE):  # which MNN will name
+        _insist_on_external_weights(path)
+    return None, spec_inside(metadata)
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -42,6 +47,21 @@ def stored_precision(path: Path) -> str:
         if net.number(operator, 1, "B") == _CONVOLUTION and (packed := net.child(net.child(operator, 2), 3)):
             return "fp16" if net.number(packed, 2, "B") == _FLOAT16_KERNEL else "int8"
     return "fp32"
+
+
+def _insist_on_external_weights(path: Path) -> None:
+    """MNN runs without them, and finds nothing."""
+    net, weights = Flatbuffer(path.read_bytes()), path.with_name(f"{path.name}.weight")
+    convolutions = (
+        net.child(operator, 2)
+        for operator in net.tables(net.root, 3)
+        if net.number(operator, 1, "B") == _CONVOLUTION
+    )
+    needed = max((net.numbers(table, _EXTERNAL, "<i8").sum() for table in convolutions), default=0)
+    if needed > (weights.stat().st_size if weights.is_file() else 0):
+        raise ModelFileError(
+            f"{weights} holds this model's weights, and is missing or truncated. Copy it too."
+        )
 
 
 def _metadata(net: Flatbuffer) -> dict[str, str]:

@@ -6,6 +6,7 @@ arithmetic and `random.random`, whose sequence Python guarantees.
 
 import random
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class Scene:
 
 
 def generated_scene(size: Size, seed: int) -> Array:
+    return _drawn_scene((size[0], size[1]), seed).copy()
+
+
+@lru_cache(maxsize=6)  # a probe shows the same few several times, and each takes as long as a forward pass
+def _drawn_scene(size: Size, seed: int) -> Array:
     source = random.Random(seed)
 
     def below(bound: int) -> int:

@@ -42,16 +42,15 @@ def establish(
     if count and (solution := _solved(probe, head, shape[1], count)).uncertainty <= _MOST_UNCERTAINTY:
         return _measured(solution, known, shape, count)
 
-    unsure = []
+    unsure: list[str] = []
     for name, anchors in known.items():
-        verdict = judge(probe, replace(head, anchors=anchors)) if misfit(anchors, ratios) < 1 else "wrong"
-        if verdict == "right":
-            return anchors, f"probe run: the {name} set fits"
-        unsure += [name] * (verdict == "unsure")
-    # YOLOv7's set is YOLOv5's enlarged. Only the scale tells such sets apart, and the commoner comes first.
-    if unsure and all(
-        np.ptp(np.log(np.divide(known[name], known[unsure[0]]))) < _SAME_RATIOS for name in unsure
-    ):
+        # YOLOv7's set is YOLOv5's enlarged. Where the scale does not show, the commoner one stands.
+        is_twin = any(np.ptp(np.log(np.divide(anchors, known[other]))) < _SAME_RATIOS for other in unsure)
+        if misfit(anchors, ratios) < 1 and not is_twin:
+            if (verdict := judge(probe, replace(head, anchors=anchors))) == "right":
+                return anchors, f"probe run: the {name} set fits"
+            unsure += [name] * (verdict == "unsure")
+    if len(unsure) == 1:
         source = f"the {unsure[0]} set fits in its ratios; its scale is assumed, and images= would measure it"
         return known[unsure[0]], f"probe run: {source}"
     if count:

@@ -30,16 +30,16 @@ def raw_heads(probe: Probe, arguments: Arguments) -> Match | str | None:
         return heads
     if not (per_cell := _anchors_per_cell(probe, heads, arguments)):
         return "its channels are not boxes followed by an objectness; if they are, pass anchors="
-    levels = [
-        np.concatenate(level, axis=1)
-        for level in zip(*(_views(run, probe, heads, per_cell) for run in probe.runs), strict=True)
-    ]
-    extremes = np.concatenate([[level.min(axis=(0, 1)), level.max(axis=(0, 1))] for level in levels])
+    by_run = [_views(run, probe, heads, per_cell) for run in probe.runs]
+    views = [view for run in by_run for view in run]
+    extremes = np.concatenate([[view.min(axis=(0, 1)), view.max(axis=(0, 1))] for view in views])
     squashed = [are_probabilities(column) for column in extremes.T]
     if not (activation := _activation(squashed)):
         return "its objectness is a probability, but the rest follows no YOLOv5 formula"
-    surest = _surest(np.concatenate([_surest(level) for level in levels])[None])
-    levels = [level[..., :AFTER_OBJECTNESS] for level in levels]
+    surest = _surest(np.concatenate([_surest(view) for view in views])[None])
+    levels = [
+        np.hstack([view[..., :AFTER_OBJECTNESS] for view in level]) for level in zip(*by_run, strict=True)
+    ]
     if activation != "logits":
         surest, levels = np.where(squashed, logit(surest), surest), list(map(logit, levels))
 

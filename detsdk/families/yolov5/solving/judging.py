@@ -18,6 +18,7 @@ from detsdk.spec import Head
 # In natural logs. Each lies between what sound public models give, and the 0.14 of a 15 % error.
 _RATIO_LIMIT, _SCALE_LIMIT, _AXIS_SCALE_LIMIT = 0.1, 0.075, 0.11
 _CUT_SIZES, _PIXELS_PER_SIZE, _FEWEST_CUTS = (78, 110), 400_000, 8
+_PLAINLY_RIGHT = 0.6  # of those limits: no more sizes need be tried
 # Models draw a box round the same shape a little differently, and more often too large.
 _SHAPE_LIMITS, _TIGHT_SPREAD, _SAME_CENTRE, _FEWEST_SHAPES = (-0.17, 0.2), 0.15, 0.12, 6
 
@@ -36,16 +37,14 @@ def judge(probe: Probe, head: Head) -> Literal["right", "wrong", "unsure"]:
         return "wrong"
 
     shown = specimens(seen, anchors)
-    cuts = [
-        (axis, scale)
-        for size in _CUT_SIZES
-        for sheet in islice(sheets(shown, size, probe.canvas, probe.feed.fill), count)
-        for _, axis, scale in measure_scale(viewer, sheet, anchors)
-    ]
-    for axes, limit in (((0, 1), _SCALE_LIMIT), ((0,), _AXIS_SCALE_LIMIT), ((1,), _AXIS_SCALE_LIMIT)):
-        scales = [scale for axis, scale in cuts if axis in axes]
-        if len(scales) >= _FEWEST_CUTS and abs(np.median(scales)) > limit:
-            return "wrong"
+    cuts: list[tuple[int, float]] = []
+    for size in _CUT_SIZES:
+        for sheet in islice(sheets(shown, size, probe.canvas, probe.feed.fill), count):
+            cuts += [(axis, scale) for _, axis, scale in measure_scale(viewer, sheet, anchors)]
+        if len(cuts) >= _FEWEST_CUTS and _scale_misfit(cuts) < _PLAINLY_RIGHT:
+            break
+    if _scale_misfit(cuts) > 1:
+        return "wrong"
     if len(cuts) >= _FEWEST_CUTS:
         return "right"
 
@@ -56,6 +55,15 @@ def judge(probe: Probe, head: Head) -> Literal["right", "wrong", "unsure"]:
     low, middle, high = np.percentile(misses, [25, 50, 75]) if len(misses) >= _FEWEST_SHAPES else (0, 0, 0)
     alike = high - low < _TIGHT_SPREAD
     return "wrong" if alike and not _SHAPE_LIMITS[0] < middle < _SHAPE_LIMITS[1] else "unsure"
+
+
+def _scale_misfit(cuts: list[tuple[int, float]]) -> float:
+    """The worst error as a share of its limit, over both axes together and over each."""
+    errors = [0.0]
+    for axes, limit in (((0, 1), _SCALE_LIMIT), ((0,), _AXIS_SCALE_LIMIT), ((1,), _AXIS_SCALE_LIMIT)):
+        if len(scales := [scale for axis, scale in cuts if axis in axes]) >= _FEWEST_CUTS:
+            errors.append(abs(float(np.median(scales))) / limit)
+    return max(errors)
 
 
 def _size_errors(found: Objects, shapes: Floats) -> Iterator[Array]:
