@@ -9,7 +9,9 @@ from detsdk.errors import ExportError
 from detsdk.export.targets.coreml import save_coreml
 from detsdk.export.targets.tnn import save_tnn
 from detsdk.export.targets.torchscript import save_torchscript
-from detsdk.formats import coreml, tnn, torchscript
+from detsdk.formats import coreml, tnn
+from detsdk.formats.checkpoint.archive import Archive
+from detsdk.formats.torchscript.network import _translated
 from detsdk.graph.attention import Attention
 from tests.targets.models import OPERATORS, PIXELS, graph_of, integers, lowered, noise, run, slice_of
 
@@ -48,7 +50,7 @@ def test_torchscript_on_pytorch_and_as_read(torch, model, tmp_path):
     extra = {"config.txt": json.dumps({"shape": PIXELS.shape}), "detsdk.json": '{"outputs": ["result"]}'}
     save_torchscript(lowered(model), path, extra)
     assert_computes(torch.jit.load(path)(torch.from_numpy(PIXELS))[0].numpy(), model)
-    assert_computes(run(torchscript.read(path)[0])["result"], model)
+    assert_computes(run(_translated(Archive(path, scripted=True)))["result"], model)
 
 
 def attention(graph, x):
