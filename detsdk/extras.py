@@ -21,7 +21,7 @@ _CHARTS = {"matplotlib": "matplotlib>=3.9"}
 EXTRAS = {
     "ncnn": {"ncnn": "ncnn>=1.0.20261020"},
     "mnn": {"MNN": "MNN==3.6.1"},
-    "litert": {"ai_edge_litert": "ai-edge-litert>=2.4"},
+    "litert": {"ai_edge_litert": "ai-edge-litert>=2.4.1"},
     "export": _EXPORT,
     "coreml": {**_EXPORT, "coremltools": "coremltools>=9,<10"},
     "torchscript": {**_EXPORT, "torch": "torch>=2.4"},

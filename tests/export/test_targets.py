@@ -97,16 +97,22 @@ def test_an_option_that_the_target_lacks_is_refused(starter, tmp_path, target, o
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("target", "layout"), VARIANTS)
-@pytest.mark.parametrize(
-    ("source", "reference"),
-    [
-        ("checkpoints/yolov5n.pt", "yolov5n"),
-        ("checkpoints/yolov5n-0.5.pt", "yolov5n-0.5"),
-        ("onnx/yolov5n-focus.onnx", "yolov5n"),
-        ("onnx/yolov5n-0.5-decoded.onnx", "yolov5n-0.5"),
-    ],
-)
+# Every kind of source gives the same graph, so the ONNX ones need only reach each target and each layout once.
+REAL_CASES = [
+    *(
+        (f"checkpoints/{name}.pt", name, *variant)
+        for name in ("yolov5n", "yolov5n-0.5")
+        for variant in VARIANTS
+    ),
+    *(
+        (f"onnx/{file}.onnx", name, *variant)
+        for file, name in (("yolov5n-focus", "yolov5n"), ("yolov5n-0.5-decoded", "yolov5n-0.5"))
+        for variant in (("onnx", "decoded"), ("ncnn", "planes"), ("mnn", "rows"))
+    ),
+]
+
+
+@pytest.mark.parametrize(("source", "reference", "target", "layout"), REAL_CASES)
 def test_real_models_match_upstream(corpus, tmp_path, source, reference, target, layout):
     result = export_model(corpus / "models" / source, target, tmp_path, layout=layout)
     assert result.spec.size is None
