@@ -31,6 +31,7 @@ from detsdk.backends.sparse_branches import Branches, find_branches
 from detsdk.errors import InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.extras import require
 from detsdk.formats import mnn_file
+from detsdk.formats.identity import mnn_weights
 from detsdk.formats.model_file import ModelFile
 
 with native_stdout_hidden():
@@ -148,7 +149,7 @@ def _under_a_plain_name(path: Path) -> Iterator[str]:
     if name.isascii() or (not windows and name.encode(errors="replace") == os.fsencode(name)):
         yield name
         return
-    if Path(f"{name}.weight").exists():  # MNN may return to that file at any time
+    if mnn_weights(path).exists():  # MNN may return to that file at any time
         raise ModelFileError(f"MNN cannot open {name}.weight by that path. Move both files to one in ASCII.")
     # The temporary folder is in the user's home, whose name may be the very trouble.
     parent = os.environ.get("PROGRAMDATA") if windows and not tempfile.gettempdir().isascii() else None

@@ -21,9 +21,14 @@ def model_files(path: Path) -> list[Path]:
         from detsdk.formats.onnx_file import external_files
 
         return [path, *sorted(external_files(path), key=Path.as_posix)]
-    if path.suffix.lower() == ".mnn" and (external := path.with_name(f"{path.name}.weight")).is_file():
+    if path.suffix.lower() == ".mnn" and (external := mnn_weights(path)).is_file():
         return [path, external]
     return list(dict.fromkeys([path, weights_of(path)]))
+
+
+def mnn_weights(path: Path) -> Path:
+    """Where MNN looks for the weights of a model that does not hold them."""
+    return path.with_name(f"{path.name}.weight")
 
 
 def model_digest(path: Path) -> str:

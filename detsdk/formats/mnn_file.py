@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detsdk.errors import ModelFileError
 from detsdk.formats.flatbuffer import DAMAGE, Flatbuffer
-from detsdk.formats.identity import BLANK_CHECKSUM
+from detsdk.formats.identity import BLANK_CHECKSUM, mnn_weights
 from detsdk.formats.spec_file import spec_inside
 from detsdk.spec import METADATA_KEY, ModelSpec
 
@@ -51,7 +51,7 @@ def stored_precision(path: Path) -> str:
 
 def _insist_on_external_weights(path: Path) -> None:
     """MNN runs without them, and finds nothing."""
-    net, weights = Flatbuffer(path.read_bytes()), path.with_name(f"{path.name}.weight")
+    net, weights = Flatbuffer(path.read_bytes()), mnn_weights(path)
     convolutions = (
         net.child(operator, 2)
         for operator in net.tables(net.root, 3)
