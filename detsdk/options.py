@@ -60,13 +60,14 @@ def checked_options(function: Callable[_Arguments, _Result]) -> Callable[_Argume
 
     @functools.wraps(function)
     def checked(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        if not options:
+            return function(*arguments, **options)
         if unknown := options.keys() - known:
             offered = ", ".join(name for name in known if name not in ("self", "cls"))
             owner = function.__qualname__.removesuffix(".__init__")
             raise UnknownOptionError(f"{owner} has no option {min(unknown)!r}. Choose among: {offered}.")
-        if isinstance(
-            classes := options.get("classes"), Iterator
-        ):  # spent by one use, it would match nothing
+        classes = options.get("classes")
+        if isinstance(classes, Iterator):  # spent by one use, it would match nothing
             options["classes"] = tuple(classes)
         return function(*arguments, **options)
 

@@ -113,7 +113,7 @@ class Head:
         ends = {part.output: part.end for part in sorted(self.parts.values(), key=lambda part: part.end)}
         return tuple(ends.get(output, 0) for output in range(max(ends) + 1))
 
-    @property
+    @cached_property
     def alignment(self) -> int:
         """What a canvas's sides must be multiples of."""
         return self.canvas_multiple or max(*self.strides, _BACKBONE_STRIDE)

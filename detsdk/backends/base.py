@@ -6,6 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
@@ -135,12 +136,8 @@ class Backend(ABC):
         if self._closed:
             raise InferenceError(CLOSED)
         # Native runtimes answer a wrong tensor with garbage or a crash.
-        wanted = self.input.shape
-        fits = tensor.ndim == len(wanted) and all(
-            side > 0 and expected in (None, side) for side, expected in zip(tensor.shape, wanted, strict=True)
-        )
-        if not fits:
-            raise InferenceError(f"The model takes the shape {wanted}, not {tensor.shape}.")
+        if not _fits(tensor.shape, self.input.shape):
+            raise InferenceError(f"The model takes the shape {self.input.shape}, not {tensor.shape}.")
         if tensor.dtype.kind != self.input.dtype.kind:
             raise InferenceError(f"The model takes {self.input.dtype}, not {tensor.dtype}.")
         return np.ascontiguousarray(tensor, self.input.dtype)
@@ -160,6 +157,13 @@ class Backend(ABC):
 
     @abstractmethod
     def _release(self) -> None: ...
+
+
+@lru_cache(maxsize=64)
+def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(wanted) and all(
+        side > 0 and expected in (None, side) for side, expected in zip(shape, wanted, strict=True)
+    )
 
 
 def check_precision(options: RunOptions, runtime: str, offered: Sequence[str] = ("fp32",)) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -52,10 +53,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def cutoff(activation: str, threshold: float) -> float:
-    """What a stored value must exceed for its activation to exceed `threshold`. It errs towards keeping."""
+@lru_cache(maxsize=64)
+def cutoff(activation: str, threshold: float, power: float = 1) -> float:
+    """What a stored value must exceed for its activation ** `power` to exceed `threshold`. It errs towards keeping."""
     if threshold <= 0 or activation not in ("none", "sigmoid"):
         return -math.inf
+    threshold **= 1 / power
     if activation == "none":
         return threshold * (1 - _ROUNDING)
     return math.log(threshold / (1 - threshold)) - _ROUNDING if threshold < 1 else math.inf
