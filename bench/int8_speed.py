@@ -1,13 +1,15 @@
 """The int8 exports: all of `detect` on the 720p frame and one thread, in turns with each yardstick."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import cv2
 import numpy as np
 
+from bench.kernels import using
 from bench.timing import race
 from bench.workspace import Workspace
 from bench.yardstick import forward_pass
@@ -19,7 +21,15 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     cv2.setNumThreads(1)
     frame, models = load_image(workspace.frame), workspace.corpus / "models"
     vnni = "with" if _has_vnni() else "without"
-    yield f"Export, on a CPU {vnni} VNNI", "ms", "Outside the runtime", "Against", "ms", "Times faster"
+    yield (
+        f"Export, on a CPU {vnni} VNNI",
+        "C extension",
+        "ms",
+        "Outside the runtime",
+        "Against",
+        "ms",
+        "Times faster",
+    )
 
     published = Interpreter(str(models / "wild/yolov5n-int8.tflite"), num_threads=1)
     published.allocate_tensors()
@@ -30,7 +40,7 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
             "ONNX Runtime on upstream's export": on_onnx(models / "onnx/yolov5n.onnx"),
         },
         ("yolov5n", "ncnn"): {
-            "detsdk's ncnn float32": partial(workspace.detector("yolov5n", "ncnn").detect, frame)
+            "detsdk's ncnn float32": partial(_detect, workspace.detector("yolov5n", "ncnn"), frame, None)
         },
     }
     if workspace.ultralytics_python:
@@ -39,22 +49,24 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
     for (model, target), yardsticks in cases.items():
         detector = workspace.detector(model, target, "int8")
         assert len(detector.detect(frame))
-        ours, *theirs = race([partial(detector.detect, frame), *yardsticks.values()], workspace.rounds)
-        outside = f"{_share_outside(detector, frame, workspace.rounds):.1%}" if target == "litert" else ""
-        for name, other in zip(yardsticks, theirs, strict=True):
-            yield (
-                f"{model}, {target} int8",
-                f"{ours:.2f}",
-                outside,
-                name,
-                f"{other:.1f}",
-                f"{other / ours:.2f}",
-            )
+        choices = {"no": None, "yes": workspace.kernels} if target == "litert" else {"no": None}
+        ours = [partial(_detect, detector, frame, kernels) for kernels in choices.values()]
+        times = race([*ours, *yardsticks.values()], workspace.rounds)
+        for choice, detect, taken in zip(choices, ours, times, strict=False):
+            outside = f"{_share_outside(detect, workspace.rounds):.1%}" if target == "litert" else ""
+            for name, other in zip(yardsticks, times[len(ours) :], strict=True):
+                export = f"{model}, {target} int8"
+                yield export, choice, f"{taken:.2f}", outside, name, f"{other:.1f}", f"{other / taken:.2f}"
     if not workspace.ultralytics_python:
-        yield "yolo11n is not run: it needs --ultralytics", *[""] * 5
+        yield "yolo11n is not run: it needs --ultralytics", *[""] * 6
 
 
-def _share_outside(detector: Detector, frame: np.ndarray, rounds: int) -> float:
+def _detect(detector: Detector, frame: np.ndarray, kernels: ModuleType | None) -> None:
+    with using(kernels):
+        detector.detect(frame)
+
+
+def _share_outside(detect: Callable[[], None], rounds: int) -> float:
     """Of a call of `detect`, all but the interpreter's `invoke`."""
     invoke, inside, shares = Interpreter.invoke, [], []
 
@@ -68,7 +80,7 @@ def _share_outside(detector: Detector, frame: np.ndarray, rounds: int) -> float:
         for _ in range(rounds):
             inside.clear()
             started = time.perf_counter()
-            detector.detect(frame)
+            detect()
             shares.append(1 - sum(inside) / (time.perf_counter() - started))
     finally:
         Interpreter.invoke = invoke

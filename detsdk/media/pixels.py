@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from detsdk import native
 from detsdk.arrays import Array, Size
 from detsdk.media.libraries import HAS_OPENCV, cv2
 
@@ -14,10 +15,27 @@ _WEIGHT_BITS = 11
 _GREY_WEIGHTS, _GREY_BITS = np.array([3735, 19235, 9798], np.int32), 15  # BT.601, for blue, green and red
 
 
-def resized(image: Array, size: Size, into: Array | None = None) -> Array:
-    """Bilinear, of BGR. `into` may be a view, whose row stride is respected."""
-    if HAS_OPENCV:
-        return cv2.resize(image, size, into, interpolation=cv2.INTER_LINEAR)
+def resized(image: Array, size: Size) -> Array:
+    """Bilinear, of BGR."""
+    result = np.empty((size[1], size[0], 3), np.uint8)
+    resize_into(image, result)
+    return result
+
+
+def resize_into(image: Array, into: Array, to_rgb: bool = False) -> None:
+    """`into` may be a view, whose row stride is respected."""
+    if native.kernels and native.kernels.shrink(image, into, to_rgb):
+        return
+    size = into.shape[1], into.shape[0]
+    if to_rgb:  # in place, OpenCV would first make a copy
+        as_rgb(image if image.shape == into.shape else resized(image, size), into)
+    elif HAS_OPENCV:
+        cv2.resize(image, size, into, interpolation=cv2.INTER_LINEAR)
+    else:
+        into[:] = _bilinear(image, size)
+
+
+def _bilinear(image: Array, size: Size) -> Array:
     left, right, to_right = _neighbours(image.shape[1], size[0])
     above, below, to_below = _neighbours(image.shape[0], size[1])
     whole, to_right, to_below = 1 << _WEIGHT_BITS, to_right[:, None], to_below[:, None, None]
@@ -25,7 +43,7 @@ def resized(image: Array, size: Size, into: Array | None = None) -> Array:
         (rows.take(left, 1) * (whole - to_right) + rows.take(right, 1) * to_right) >> 4
         for rows in (image[above], image[below])
     )
-    return _stored(((upper * (whole - to_below) >> 16) + (lower * to_below >> 16) + 2) >> 2, into)
+    return ((upper * (whole - to_below) >> 16) + (lower * to_below >> 16) + 2) >> 2
 
 
 def as_bgr(image: Array) -> Array:

@@ -45,7 +45,7 @@ class Candidates:
 def screening(head: Head, threshold: float) -> tuple[Part, float]:
     """The part that says where to look, and what one of its stored values must exceed there."""
     if part := head.parts.get("objectness"):
-        return part, cutoff(part.activations[0], max(threshold, 0) ** (1 / head.score_powers[0]))
+        return part, cutoff(part.activations[0], threshold, head.score_powers[0])
     return head.parts["classes"], cutoff(head.parts["classes"].activations[0], threshold)
 
 
@@ -55,7 +55,7 @@ def decode(
     """The predictions for one image whose confidence may exceed `threshold`."""
     screen, least = screening(head, threshold)
     sizes = None if head.layout == "final" else head.anchors
-    priors, columns = _priors(head.strides, sizes, canvas)
+    priors, columns = prior_tables(head.strides, sizes, canvas)
     found = []
     for level, views, held in _levels(outputs, head, canvas):
         scores = views[screen.output][..., screen.start : screen.end]
@@ -78,16 +78,16 @@ def decode(
 
 
 @lru_cache(maxsize=64)
-def _priors(
+def prior_tables(
     strides: tuple[int, ...], anchors: Anchors | None, canvas: Size
-) -> tuple[list[Floats], list[int]]:
+) -> tuple[tuple[Floats, ...], tuple[int, ...]]:
     """Per stride, a row of `Prior`'s fields for each anchor, with the corner left at 0; and its cells across."""
     tables, grids = [], [grid_of(canvas, stride) for stride in strides]
     for level, (stride, grid) in enumerate(zip(strides, grids, strict=True)):
         spread = np.divide(canvas, np.multiply(grid, stride))
         sizes = anchors[level] if anchors else [(stride, stride)]
         tables.append(np.array([(0, 0, stride, *size, *canvas, *spread) for size in sizes], np.float32))
-    return tables, [across for across, _ in grids]
+    return tuple(tables), tuple(across for across, _ in grids)
 
 
 def _levels(

@@ -1,6 +1,7 @@
 """Fits an image on the model's canvas as its training did, and maps points back exactly."""
 
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Letterbox:
     centred: bool = True
 
     @classmethod
+    @lru_cache(maxsize=64)
     def fit(cls, source: Size, size: int | Size, stride: int, placement: str = "centre") -> "Letterbox":
         """`size` is the canvas, or a long side that asks for the smallest stride-aligned canvas."""
         width, height = (size, size) if isinstance(size, int) else size
@@ -38,23 +40,26 @@ class Letterbox:
     def for_image(cls, image: Array, size: int | Size, spec: ModelSpec) -> "Letterbox":
         return cls.fit((image.shape[1], image.shape[0]), size, spec.alignment, spec.placement)
 
-    @property
+    @cached_property
+    def gain(self) -> tuple[float, float]:
+        """The image's pixels for each of the canvas's, across and down."""
+        return self.source[0] / self.inner[0], self.source[1] / self.inner[1]
+
+    @cached_property
     def offset(self) -> Size:
         """The padding on the left and on top. An odd pixel goes to the other side."""
         if not self.centred:
             return 0, 0
         return (self.canvas[0] - self.inner[0]) // 2, (self.canvas[1] - self.inner[1]) // 2
 
-    @property
+    @cached_property
     def window(self) -> tuple[slice, slice]:
         """The rows and columns of the canvas that the image covers."""
         left, top = self.offset
         return slice(top, top + self.inner[1]), slice(left, left + self.inner[0])
 
-    def resize(self, image: Array, into: Array | None = None) -> Array:
-        if self.inner == self.source:
-            return image
-        return resized(image, self.inner, into)
+    def resize(self, image: Array) -> Array:
+        return image if self.inner == self.source else resized(image, self.inner)
 
     def apply(self, image: Array, fill: int) -> Array:
         """The canvas as a BGR picture."""
@@ -64,5 +69,4 @@ class Letterbox:
 
     def to_source(self, points: Floats) -> Floats:
         """Map (..., 2) canvas points to the image, with the whole-pixel padding and gains really used."""
-        gain = np.array([self.source[0] / self.inner[0], self.source[1] / self.inner[1]], np.float32)
-        return (points - np.array(self.offset, np.float32)) * gain
+        return (points - np.array(self.offset, np.float32)) * np.array(self.gain, np.float32)

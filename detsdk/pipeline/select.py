@@ -19,8 +19,9 @@ from detsdk.spec import DEFAULT_CONFIDENCE, ModelSpec
 Classes: TypeAlias = int | str | Iterable[int | str] | None
 
 # Upstream passes the best 30,000 candidates to NMS; a caller who wants more boxes gets more.
-_CANDIDATES = 30_000
+MOST_CANDIDATES = 30_000
 _CANDIDATES_PER_DETECTION = 30
+_REAL, _INTEGRAL = (float, Real), (int, Integral)  # the abstract classes alone are slow to test
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,22 @@ class Selection:
     def __post_init__(self) -> None:
         for name in ("confidence", "iou"):
             value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            if not isinstance(value, _REAL) or not 0 <= float(value) <= 1:
                 raise OptionError(f"{name} must be a number from 0 to 1, not {value!r}.")
-        if not isinstance(self.max_detections, Integral) or self.max_detections < 1:
+        if not isinstance(self.max_detections, _INTEGRAL) or self.max_detections < 1:
             raise OptionError(f"max_detections must be 1 or more, not {self.max_detections!r}.")
         if self.classes is not None:
-            many = isinstance(self.classes, Iterable) and not isinstance(self.classes, str)
-            object.__setattr__(self, "classes", tuple(self.classes) if many else (self.classes,))
+            classes = self.classes
+            listed = (
+                tuple(classes)
+                if isinstance(classes, Iterable) and not isinstance(classes, str)
+                else (classes,)
+            )
+            object.__setattr__(self, "classes", listed)
+
+    def lists_every_class(self, spec: ModelSpec) -> bool:
+        """An end-to-end head lists each class of a box that passes, and cutting its graph must not change that."""
+        return self.multi_label or not (spec.nms or self.agnostic)
 
     def class_ids(self, names: tuple[str, ...]) -> Indices | None:
         """The ids that `classes` asks for, by number or by name."""
@@ -75,8 +85,7 @@ class Selection:
 
 def select(found: Candidates, spec: ModelSpec, letterbox: Letterbox, selection: Selection) -> Detections:
     scores = found.confidence(spec)
-    # An end-to-end head lists each class of a box that passes, and cutting its graph must not change that.
-    if selection.multi_label or not (spec.nms or selection.agnostic):
+    if selection.lists_every_class(spec):
         row, class_id = np.nonzero(scores > selection.confidence)
     else:
         class_id = scores.argmax(axis=1)
@@ -87,7 +96,7 @@ def select(found: Candidates, spec: ModelSpec, letterbox: Letterbox, selection: 
         row, class_id = row[asked], class_id[asked]
     confidence = scores[row, class_id]
 
-    most = max(_CANDIDATES, _CANDIDATES_PER_DETECTION * selection.max_detections)
+    most = max(MOST_CANDIDATES, _CANDIDATES_PER_DETECTION * selection.max_detections)
     if len(row) > most:
         best = np.sort(np.argpartition(-confidence, most)[:most])
         row, class_id, confidence = row[best], class_id[best], confidence[best]

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.media.pixels import as_grey, as_rgb, planes_of
+from detsdk.media.pixels import as_grey, planes_of, resize_into
 from detsdk.pipeline.letterbox import Letterbox
 from detsdk.spec import Preprocess
 
@@ -29,11 +29,7 @@ class TensorWriter:
         """A batch of one, valid until this thread's next call."""
         tensor = self._padded(letterbox)
         if tensor.dtype == np.uint8 and self._channels_last and self._feed.channels == 3:
-            window = tensor[0][letterbox.window]  # OpenCV writes into it, row stride and all
-            if self._feed.channel_order == "rgb":
-                as_rgb(letterbox.resize(image), window)  # in place, it would first make a copy
-            elif (pixels := letterbox.resize(image, window)) is not window:
-                window[:] = pixels
+            resize_into(image, tensor[0][letterbox.window], self._feed.channel_order == "rgb")
             return tensor
         pixels = letterbox.resize(image)
         planes = [as_grey(pixels)] if self._feed.channels == 1 else planes_of(pixels)

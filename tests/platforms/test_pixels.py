@@ -34,7 +34,7 @@ def test_resizing_is_within_one_level(old, new):
 def test_results_go_into_a_window_of_a_canvas():
     image, canvas = noise(20, 30, 3), np.zeros((16, 16, 3), np.uint8)
     window = canvas[3:13, :15]
-    pixels.as_rgb(pixels.resized(image, (15, 10), window), window)
+    pixels.resize_into(image, window, to_rgb=True)
     expected = np.pad(cv2.resize(image, (15, 10))[..., ::-1], ((3, 3), (0, 1), (0, 0)))
     assert np.abs(canvas.astype(int) - expected).max() <= 1
 

@@ -1,9 +1,8 @@
 """Thresholds scores as they are stored, and runs the rest of each head only around the cells that pass.
 
-The forward pass leaves the caches cold, where each NumPy call takes microseconds. So this makes few.
+The forward pass leaves the caches cold, where each call takes microseconds. So this makes few.
 """
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -11,53 +10,44 @@ import numpy as np
 
 from detsdk.arrays import Array, Cells, Indices
 from detsdk.backends.base import SparsePlan
-from detsdk.backends.litert.program import Program, dequantised
-from detsdk.formats.litert.editing import branch_to, needed_for, part_of
+from detsdk.backends.litert.cells import cells_above, dequantised_rows, patches_around
+from detsdk.backends.litert.program import Program, Session
+from detsdk.formats.litert.editing import Branch, branch_to, needed_for, part_of
 from detsdk.formats.litert.model import End, LitertModel, Operator
 
 # Patches go in batches of one size, since resizing an interpreter costs more than running it.
 _CELLS_A_RUN = 50
 _MOST_BYTES = 40_000_000  # each part holds a copy of the file
-_BEYOND_ANY_GRID = 1e6
 
 
-class _Branch:
+class _BranchRunner:
     """The operators that lead from one feature map to outputs that nothing else needs."""
 
-    def __init__(self, data: bytes, reach: int, threads: int) -> None:
+    def __init__(self, model: LitertModel, branch: Branch, outputs: Sequence[int], threads: int) -> None:
+        data = part_of(model, model.data, branch.operators, branch.source, outputs)
         self._on_patches, self._on_map = Program(data, 1), Program(data, threads)
-        self._reach, self._side = reach, 2 * reach + 1
+        self.source, self._side = branch.source, 2 * branch.reach + 1
         self._batch = max(_CELLS_A_RUN // self._side**2, 1)
-        self._window = np.indices((self._side, self._side)).reshape(2, -1)
 
-    def rows(self, features: Array, places: Indices) -> list[Array]:
-        """Each output's stored values at `places`. They are those that the whole map gives."""
-        _, height, width, depth = features.shape
-        side, count = self._side, len(places)
-        if side > min(height, width) or (count + self._batch) * side**2 > height * width * 0.75:
-            return [item.reshape(height * width, -1).take(places, 0) for item in self._on_map.run(features)]
-        cells, centres = places, None
-        if self._reach:
-            # A patch by the edge is moved inwards, so that its padding is the map's own.
-            y, x = np.divmod(places, width)
-            top = np.minimum(np.maximum(y - self._reach, 0), height - side)
-            left = np.minimum(np.maximum(x - self._reach, 0), width - side)
-            cells = ((top * width + left)[:, None] + (self._window[0] * width + self._window[1])).ravel()
-            centres = np.arange(0, len(cells), side**2) + (y - top) * side + (x - left)
-        patches = np.zeros((-(-count // self._batch), self._batch, side, side, depth), features.dtype)
-        patches.reshape(-1, depth)[: len(cells)] = features.reshape(-1, depth).take(cells, 0)
-        runs = list(map(self._on_patches.run, patches))
-        outputs = runs[0] if len(runs) == 1 else map(np.concatenate, zip(*runs, strict=True))
-        tables = (item.reshape(-1, item.shape[3]) for item in outputs)
-        return [table[:count] if centres is None else table.take(centres, 0) for table in tables]
+    def run(self, features: Array, places: Indices) -> tuple[list[Array], Indices]:
+        """The outputs as they are stored, and which of their cells hold what the whole map gives at `places`."""
+        _, height, width, _ = features.shape
+        side, batch = self._side, self._batch
+        covers_most = 4 * (len(places) + batch) * side * side > 3 * height * width
+        if covers_most or side > height or side > width:
+            return self._on_map.run(features), places
+        patches, centres = patches_around(features, places, side, batch)
+        if len(patches) == 1:
+            return self._on_patches.run(patches[0]), centres
+        return list(map(np.concatenate, zip(*map(self._on_patches.run, patches), strict=True))), centres
 
 
 @dataclass
 class _Level:
-    ends: Sequence[End]
-    fetched: list[int]
-    """The tensors that the trunk gives for it: its scores, and then its branch's input or its other outputs."""
-    branch: _Branch | None
+    scores: End
+    others: list[End]
+    branch: _BranchRunner | None
+    """What makes the others, unless the trunk does."""
 
 
 class SparseModel:
@@ -77,51 +67,45 @@ class SparseModel:
             _level(model, trunk, [ends[name] for name in names], plan.screen, threads)
             for names in plan.levels
         ]
-        self._fetched = list(dict.fromkeys(index for level in self._levels for index in level.fetched))
-        part = part_of(model, data, needed_for(model, self._fetched), model.inputs[0].index, self._fetched)
-        self._trunk, self._screen, self._depths = Program(part, threads, paired), plan.screen, plan.depths
+        fetched = list(scores)
+        for level in self._levels:
+            fetched += [level.branch.source] if level.branch else [end.index for end in level.others]
+        fetched = list(dict.fromkeys(fetched))
+        part = part_of(model, data, needed_for(model, fetched), model.inputs[0].index, fetched)
+        self._trunk, self._screen = Program(part, threads, paired), plan.screen
         self._channels = None if len(plan.channels) == plan.depths[plan.screen] else np.array(plan.channels)
         self._nothing = [
             Cells(np.empty(0, np.intp), np.empty((0, depth), np.float32)) for depth in plan.depths
         ]
 
     def run(self, tensor: Array, cutoff: float) -> list[Cells]:
-        maps = dict(zip(self._fetched, self._trunk.run(tensor), strict=True))
+        return self._trunk.read(tensor, self._cells, cutoff)
+
+    def _cells(self, trunk: Session, cutoff: float) -> list[Cells]:
         results = []
         for level in self._levels:
-            scores = maps[level.fetched[0]].reshape(-1, self._depths[self._screen])
-            places = self._passing(scores, level.ends[self._screen], cutoff)
+            scores = trunk.fetch(level.scores.index)
+            screened = scores if self._channels is None else scores.take(self._channels, 3)
+            places = cells_above(screened, level.scores, cutoff)
             if not len(places):
                 results += self._nothing
                 continue
-            others = [maps[index] for index in level.fetched[1:]]
             if level.branch:
-                rows = level.branch.rows(others[0], places)
+                maps, rows = level.branch.run(trunk.fetch(level.branch.source), places)
             else:
-                rows = [item.reshape(len(scores), -1).take(places, 0) for item in others]
-            rows.insert(self._screen, scores.take(places, 0))
-            results += [Cells(places, dequantised(*pair)) for pair in zip(rows, level.ends, strict=True)]
+                maps, rows = [trunk.fetch(end.index) for end in level.others], places
+            cells = [
+                Cells(places, dequantised_rows(maps[at], end, rows)) for at, end in enumerate(level.others)
+            ]
+            cells.insert(self._screen, Cells(places, dequantised_rows(scores, level.scores, places)))
+            results += cells
         return results
-
-    def _passing(self, scores: Array, end: End, cutoff: float) -> Indices:
-        if self._channels is not None:
-            scores = scores[:, self._channels]
-        if end.scale:
-            cutoff = math.floor(min(max(cutoff / end.scale + end.zero, -_BEYOND_ANY_GRID), _BEYOND_ANY_GRID))
-        (high,) = (scores > cutoff).ravel().nonzero()
-        if not len(high):
-            return high
-        marked = np.zeros(len(scores), bool)
-        marked[high // scores.shape[1]] = True
-        return marked.nonzero()[0]
 
 
 def _level(
-    model: LitertModel, trunk: Collection[Operator], ends: Sequence[End], screen: int, threads: int
+    model: LitertModel, trunk: Collection[Operator], ends: list[End], screen: int, threads: int
 ) -> _Level:
-    others = [end.index for end in ends]
-    scores = others.pop(screen)
-    if len(model.data) > _MOST_BYTES or (branch := branch_to(model, others, trunk)) is None:
-        return _Level(ends, [scores, *others], None)
-    part = part_of(model, model.data, branch.operators, branch.source, others)
-    return _Level(ends, [scores, branch.source], _Branch(part, branch.reach, threads))
+    others = ends[:screen] + ends[screen + 1 :]
+    outputs = [end.index for end in others]
+    branch = branch_to(model, outputs, trunk) if len(model.data) <= _MOST_BYTES else None
+    return _Level(ends[screen], others, _BranchRunner(model, branch, outputs, threads) if branch else None)
