@@ -5,7 +5,7 @@ import platform
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
@@ -181,17 +181,15 @@ def check_cpu(options: RunOptions, runtime: str) -> None:
         )
 
 
-def gets_half_arithmetic(options: RunOptions, runtime: str) -> bool:
-    """The runtimes take the request on any CPU, and act on it where they have kernels. If not, this warns."""
-    if options.precision != "fp16":
-        return False
-    if options.device != "cpu" or _has_half_arithmetic():
-        return True
+def as_computed(options: RunOptions, runtime: str) -> RunOptions:
+    """The runtimes would take fp16 on any CPU. Where they have no kernels for it, this warns and gives fp32."""
+    if options.precision != "fp16" or options.device != "cpu" or _has_half_arithmetic():
+        return options
     log.warning(
         "%s has no float16 arithmetic for this CPU, so it computes in float32 here. It has on ARMv8.2 and later.",
         runtime,
     )
-    return False
+    return replace(options, precision="fp32")
 
 
 def _has_half_arithmetic() -> bool:

@@ -21,9 +21,9 @@ from detsdk.backends.base import (
     Runtime,
     SparsePlan,
     SparseRun,
+    as_computed,
     check_cpu,
     check_precision,
-    gets_half_arithmetic,
 )
 from detsdk.backends.mnn_branches import MnnGraph
 from detsdk.backends.quiet import native_stdout_hidden
@@ -47,7 +47,8 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 class MnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
         check_precision(options, "MNN", ("fp32", "fp16"))
-        self.sums_in_half = gets_half_arithmetic(options, "MNN")
+        options = as_computed(options, "MNN")
+        self.sums_in_half = options.precision == "fp16"
         check_cpu(options, "MNN")
         self._path = path
         self.metadata = mnn_file.read_metadata(path)

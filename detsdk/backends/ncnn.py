@@ -14,8 +14,8 @@ from detsdk.backends.base import (
     Runtime,
     SparsePlan,
     SparseRun,
+    as_computed,
     check_precision,
-    gets_half_arithmetic,
 )
 from detsdk.backends.ncnn_branches import links_of
 from detsdk.backends.ncnn_net import extract, load_net, ncnn
@@ -38,7 +38,8 @@ def load(file: ModelFile, options: RunOptions) -> Backend:
 class NcnnBackend(Backend):
     def __init__(self, path: Path, options: RunOptions) -> None:
         check_precision(options, "ncnn", ("fp32", "fp16", "bf16"))
-        self.sums_in_half = gets_half_arithmetic(options, "ncnn")
+        options = as_computed(options, "ncnn")
+        self.sums_in_half = options.precision == "fp16"
         param = read_param(path)
         for layer in param.layers:
             if ncnn.layer_to_index(layer.kind) < 0:

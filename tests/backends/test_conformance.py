@@ -154,11 +154,13 @@ def test_half_arithmetic_runs_or_says_that_it_cannot(
     exported, starter, face_detector, astronaut, target, caplog
 ):
     detector = Detector.from_file(exported(starter, target), threads=1, precision="fp16")
-    assert pickle.loads(pickle.dumps(detector)).runtime.precision == "fp16"
     assert_among(face_detector.detect(astronaut), detector, astronaut, pixels=3, score=0.02)
     tensor, _ = detector.preprocess(astronaut)
     single = Detector.from_file(detector.path, threads=1).forward(tensor)[0]
-    assert np.array_equal(detector.forward(tensor)[0], single) == ("computes in float32" in caplog.text)
+    unchanged = np.array_equal(detector.forward(tensor)[0], single)
+    assert unchanged == ("computes in float32" in caplog.text)
+    for loaded in (detector, pickle.loads(pickle.dumps(detector))):
+        assert loaded.runtime.precision == ("fp32" if unchanged else "fp16")
 
 
 DAMAGE = {
