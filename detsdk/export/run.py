@@ -111,13 +111,15 @@ def export_model(
     if quantised and not photos:  # generated pictures lie outside the calibrated ranges
         photos = list(samples[:_MOST_CALIBRATION_COMPARED])
 
-    failures = []
+    failures: list[ExportError] = []
     for retreat in ({}, *(target.retreats if quantised else ())):
         try:
             return _attempt(
                 model, to, out, layout, precision, arguments, samples, photos, {**settings, **retreat}
             )
-        except VerificationError as error:
+        except ExportError as error:  # a retreat that cannot be compiled must not hide why it was tried
+            if not failures and not isinstance(error, VerificationError):
+                raise
             failures.append(error)
     raise failures[0]
 

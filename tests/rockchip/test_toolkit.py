@@ -1,20 +1,23 @@
 """`--to rknn`. The tests that compile need DETSDK_RKNN_TOOLKIT, the Python of an environment with the toolkit."""
 
 import os
+import shutil
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from detsdk import export_model
 from detsdk.errors import ExportError, MissingDependencyError, OptionError, VerificationError
-from detsdk.export.targets import rknn
+from detsdk.export.targets import rknn, wide_start
 from detsdk.export.targets.rknn.toolkit import SETTING, Toolkit
 from detsdk.formats.identity import checksum_of
 from detsdk.formats.model_file import read_model
 from detsdk.formats.rknn_file import read_header
 from detsdk.graph.rewrites.pixels import reverse_input_channels
+from detsdk.media.image import list_images
 
 
 @pytest.fixture
@@ -53,6 +56,33 @@ def test_the_chip_must_be_named(starter, tmp_path, monkeypatch, chip):
     monkeypatch.setattr(rknn, "find_toolkit", str)
     with pytest.raises(OptionError, match=r"--chip.*rk3588"):
         export_model(starter, "rknn", tmp_path, chip=chip)
+
+
+@pytest.mark.parametrize(("chip", "lacking"), [("rv1106", "float16"), ("rk2118", "int8")])
+def test_a_precision_that_the_chip_lacks_is_named(starter, portraits, tmp_path, monkeypatch, chip, lacking):
+    monkeypatch.setattr(rknn, "find_toolkit", str)
+    calibration = portraits if lacking == "int8" else None
+    with pytest.raises(OptionError, match=f"no {lacking}.*calibration"):
+        export_model(starter, "rknn", tmp_path, chip=chip, size=64, calibration=calibration)
+
+
+def test_a_retreat_that_does_not_compile_leaves_the_first_reason(starter, portraits, tmp_path, monkeypatch):
+    def write(job):
+        raise ExportError("aborted") if wide_start.SETTING in job.settings else VerificationError("strays")
+
+    monkeypatch.setattr(rknn, "find_toolkit", str)
+    monkeypatch.setattr(rknn, "TARGET", replace(rknn.TARGET, write=write, retreats=wide_start.RETREATS[:1]))
+    with pytest.raises(VerificationError, match="strays"):
+        export_model(starter, "rknn", tmp_path, chip="rv1106b", size=64, calibration=portraits)
+
+
+@pytest.mark.parametrize(("chip", "wide"), [("rk3588", "float16"), ("rv1106", "int16")])
+def test_a_model_that_int8_ruins_keeps_its_start_wider(toolkit, corpus, tmp_path, chip, wide):
+    for picture in list_images(corpus / "coco-yolo-txt")[:6]:
+        shutil.copy(picture, tmp_path)
+    source = corpus / "models/other-families/yolox-nano.onnx"
+    result = export_model(source, "rknn", tmp_path / "out", chip=chip, calibration=tmp_path)
+    assert any(note.endswith(f"convolutions are in {wide}.") for note in result.notes)
 
 
 @pytest.mark.parametrize(("precision", "chip"), [("fp16", "RK3588"), ("int8", "rk3566")])

@@ -2,7 +2,7 @@
 
 from detsdk.errors import OptionError
 from detsdk.export.running import calibration_tensors
-from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets import Job, Target, Written, wide_start
 from detsdk.export.targets.litert.file import serialised
 from detsdk.export.targets.litert.precision import halve_weights, keep_start_in_float, quantise
 from detsdk.export.targets.litert.translation import translate
@@ -25,7 +25,7 @@ def write(job: Job) -> Written:
     means_to_convolutions(job.graph)
     set_size(job.graph, spec.size or (side, side))
     graph = translate(lower(job.graph, "LiteRT", job.trunk), spec.size is None, spec.alignment)
-    share = job.settings.get("float_share")
+    share = job.settings.get(wide_start.SETTING)
     notes = (keep_start_in_float(graph, float(share)),) if share else ()
     if spec.precision == "fp16":
         halve_weights(graph)
@@ -44,7 +44,7 @@ TARGET = Target(
     calibrated=("int8",),
     rewrites=lambda spec: () if spec.precision == "int8" else (convolve_before_upsampling,),
     writer_quantises=True,
-    retreats=tuple({"float_share": share} for share in ("0.03", "0.12", "0.6")),
+    retreats=wide_start.RETREATS,
     splits_heads=True,
     adds_layout=True,
 )

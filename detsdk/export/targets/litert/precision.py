@@ -1,12 +1,12 @@
 """Brings a float32 graph to float16 weights, or to 8 bits throughout. docs/int8.md gives the method."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from detsdk.arrays import Array
+from detsdk.export.targets import wide_start
 from detsdk.export.targets.litert.balancing import balance
 from detsdk.export.targets.litert.calibration import observe
 from detsdk.export.targets.litert.graph import CONVOLUTIONS, Graph, Operator, Tensor, constant
@@ -35,15 +35,13 @@ def halve_weights(graph: Graph) -> None:
 
 
 def keep_start_in_float(graph: Graph, share: float) -> str:
-    """Of the convolutions, with all that lies among them. Noise does most harm there. Gives a note for the user."""
-    places = [place for place, operator in enumerate(graph.operators) if operator.kind in CONVOLUTIONS]
-    count = min(math.ceil(share * len(places)), len(places) - 1)
-    for operator in graph.operators[: places[count]]:
-        operator.needs_float = True
-    return (
-        f"In 8 bits throughout, it strayed too far from its source. So the first {count} of its {len(places)} "
-        "convolutions are in float32."
+    """Of the convolutions, with all that lies among them. Gives a note for the user."""
+    count, note = wide_start.extent(
+        [operator.kind in CONVOLUTIONS for operator in graph.operators], share, "float32"
     )
+    for operator in graph.operators[:count]:
+        operator.needs_float = True
+    return note
 
 
 def quantise(graph: Graph, inputs: Callable[[], Iterable[Array]], head: Head) -> None:

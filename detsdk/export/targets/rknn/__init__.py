@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +12,7 @@ import yaml
 
 from detsdk.errors import OptionError
 from detsdk.export.running import calibrate, calibration_tensors
-from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets import Job, Target, Written, wide_start
 from detsdk.export.targets.rknn.ranges import replace_ranges
 from detsdk.export.targets.rknn.toolkit import Simulator, Toolkit, find_toolkit
 from detsdk.formats.rknn_file import read_header
@@ -32,6 +33,8 @@ CHIPS = (
     "rv1103",
     "rv1103b",
 )
+_WITHOUT_FLOAT16 = ("rv1106", "rv1106b", "rv1103", "rv1103b")
+_WITHOUT_INT8 = ("rk2118",)  # for which the compiler aborts at the first convolution
 # A row of the compiler's table of layers: its kind, where it runs, and its cycles for memory, the NPU and both.
 _LAYER = re.compile(r"\] \d+ +(\w+) +\w+ +(NPU|CPU|GPU) .*? \d+/\d+/(\d+) ")
 _LEAST_WEIGHT = 1e-4  # about the least that float16 holds in full
@@ -40,13 +43,15 @@ _ENDS = ("InputOperator", "OutputOperator")
 
 def write(job: Job) -> Written:
     spec, chip = job.spec, job.settings["chip"]
+    _insist_computes_in(chip, spec.precision)
     toolkit = Toolkit(job.settings["toolkit"], job.cleanup)
     (toolkit.folder / "model.onnx").write_bytes(to_proto(job.graph).SerializeToString())
     pixels = {"mean_values": [[0] * spec.channels], "std_values": [[255] * spec.channels]}
     toolkit.call("config", target_platform=chip, **pixels)
     toolkit.call("load_onnx", model="model.onnx")
+    notes = []
     if spec.precision == "int8":
-        _build_int8(toolkit, job)
+        notes += _build_int8(toolkit, job)
     else:
         toolkit.call("build", do_quantization=False)
     toolkit.call("export_rknn", export_path="model.rknn")
@@ -56,9 +61,8 @@ def write(job: Job) -> Written:
     off_npu = Counter(kind for kind, place, _ in layers if place != "NPU")
     listed = ", ".join(f"{count} {kind}" for kind, count in off_npu.items())
     placement = f"The compiler put {len(layers) - off_npu.total()} of {len(layers)} layers on the NPU"
-    notes = (
-        [f"{placement}, and these on the CPU: {listed}." if off_npu else f"{placement}."] if layers else []
-    )
+    if layers:
+        notes.append(f"{placement}, and these on the CPU: {listed}." if off_npu else f"{placement}.")
     notes.append(
         f"No board has run this file. On the {chip}, `detsdk verify {path.name}` repeats the simulator's check."
     )
@@ -71,8 +75,19 @@ def write(job: Job) -> Written:
     return Written(path, tuple(notes), {"rknn": facts}, Simulator(toolkit, read_header(path)))
 
 
-def _build_int8(toolkit: Toolkit, job: Job) -> None:
-    """The toolkit's hybrid quantisation stops halfway, at a file of ranges that is there to be edited."""
+def _insist_computes_in(chip: str, precision: str) -> None:
+    if precision == "fp16" and chip in _WITHOUT_FLOAT16:
+        raise OptionError(
+            f"The {chip} has no float16. For int8, pass calibration= (--calibration) with 20 to 50 typical images."
+        )
+    if precision == "int8" and chip in _WITHOUT_INT8:
+        raise OptionError(
+            f"The toolkit compiles no int8 for the {chip}. Leave out the calibration and the precision."
+        )
+
+
+def _build_int8(toolkit: Toolkit, job: Job) -> list[str]:
+    """The toolkit's hybrid quantisation stops halfway, at a file of ranges that is there to be edited. Gives notes."""
     names = []
     # Given pictures, it would stretch them.
     for index, tensor in enumerate(calibration_tensors(job.spec, job.calibration)):
@@ -85,6 +100,7 @@ def _build_int8(toolkit: Toolkit, job: Job) -> None:
     replace_ranges(
         stated["quantize_parameters"], job.graph, calibrate(job.graph, job.spec, job.calibration), job.spec
     )
+    notes = [_widen_start(stated, job)] if wide_start.SETTING in job.settings else []
     ranges.write_text(yaml.safe_dump(stated, sort_keys=False))
     toolkit.call(
         "hybrid_quantization_step2",
@@ -92,6 +108,16 @@ def _build_int8(toolkit: Toolkit, job: Job) -> None:
         data_input="model.data",
         model_quantization_cfg=ranges.name,
     )
+    return notes
+
+
+def _widen_start(stated: dict[str, Any], job: Job) -> str:
+    nodes, share = list(job.graph.graph), float(job.settings[wide_start.SETTING])
+    wide = "int16" if job.settings["chip"] in _WITHOUT_FLOAT16 else "float16"
+    count, note = wide_start.extent([node.op_type == "Conv" for node in nodes], share, wide)
+    names = (str(output.name) for node in nodes[:count] for output in node.outputs)
+    stated["custom_quantize_layers"] = {name: wide for name in names if name in stated["quantize_parameters"]}
+    return note
 
 
 def _keep_constant_heads(model: ir.Model) -> None:
@@ -123,6 +149,7 @@ TARGET = Target(
     # The toolkit crashes on an average pool whose padding is a node of its own.
     rewrites=lambda spec: (windowed_means_to_convolutions, gathers_to_transposes, _keep_constant_heads),
     writer_quantises=True,
+    retreats=wide_start.RETREATS,
     splits_heads=True,
     settle=_settled,
 )
