@@ -47,6 +47,7 @@ def compare(
         return agreement
 
     averages = []
+    straying: list[int] = []
     for image in map(load_image, images) if images else _generated(reference):
         agreement.images += 1
         (tensor, letterbox), (other_tensor, other_letterbox) = (
@@ -55,17 +56,21 @@ def compare(
         )
         expected, scores = head_table(reference.forward(tensor), reference.spec, letterbox.canvas)
         found, _ = head_table(other.forward(other_tensor), other.spec, other_letterbox.canvas)
-        if (
-            expected
-            and [level.shape for level in expected] == [level.shape for level in found]
-            and agreement.passed
-        ):
-            tables = expected, found
-            compare_heads(*tables, reference.spec, replace(tolerance, size=np.inf), agreement)
+        if expected and [level.shape for level in expected] == [level.shape for level in found]:
+            tables, alone = (expected, found), replace(agreement, failures=[])
+            compare_heads(*tables, reference.spec, replace(tolerance, size=np.inf), alone)
+            agreement.record("head_error", alone.head_error or 0)
+            agreement.failures = agreement.failures or alone.failures
+            straying += [agreement.images - 1] * (not alone.passed)
             averages.append([[level.mean(axis=1, keepdims=True) for level in table] for table in tables])
         _compare_detections(reference, other, image, _confidence(scores), tolerance, agreement)
 
-    if averages and agreement.passed:
+    if images and 0 < len(straying) < len(images):  # a fault shows on all of them, and rounding on a few
+        agreement.failures.insert(
+            0,
+            f"The heads stray on {len(straying)} of {len(images)} images, first on {images[straying[0]].name}.",
+        )
+    if len(straying) < len(averages):
         # Sizes are judged over all images: at 8 bits, an anchor that sees nothing in one can drift far there.
         first, second = (
             [np.mean(level, axis=0) for level in zip(*model, strict=True)]

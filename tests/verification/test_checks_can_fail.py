@@ -46,6 +46,19 @@ def test_a_lossy_export_is_held_to_its_own_outputs(exported, starter, photos):
     assert verify(path).head_error < 0.002 < verify(starter, path, images=photos).head_error
 
 
+def test_heads_that_stray_on_one_image_fail_and_it_is_named(starter, photos, monkeypatch):
+    reference, other = (Detector.from_file(starter, threads=1, size=128) for _ in range(2))
+
+    def forward(tensor, confidence=None):
+        is_wide = tensor.shape[2] < tensor.shape[3]
+        return [output + (is_wide and confidence is None) for output in reference.forward(tensor)]
+
+    monkeypatch.setattr(other, "forward", forward)
+    agreement = verify(reference, other, images=photos)
+    assert agreement.failures[0] == "The heads stray on 1 of 3 images, first on 1.png."
+    assert "The head of stride 8 is wrong" in agreement.failures[1]
+
+
 def test_models_fixed_at_two_canvases_are_not_compared_loosely(exported, starter):
     first, second = (exported(starter, "onnx", size=size) for size in ((256, 256), (320, 224)))
     with pytest.raises(OptionError, match="different pixels"):
