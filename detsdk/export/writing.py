@@ -12,7 +12,7 @@ from detsdk.backends.base import Backend, RunOptions
 from detsdk.errors import DetsdkError, VerificationError
 from detsdk.export.running import calibrate
 from detsdk.export.source import Source
-from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets import Job, Target, Written, wide_start
 from detsdk.families import FAMILIES
 from detsdk.files import sha256_of
 from detsdk.formats.identity import BLANK_CHECKSUM, model_files, seal
@@ -68,8 +68,10 @@ def write(
     ):
         rewrite(graph)
         set_size(graph, spec.size)
+    notes: tuple[str, ...] = ()
     if calibrated and target.quantise:
-        target.quantise(graph, calibrate(graph, spec, calibration))
+        wide, notes = wide_start.extent([node.op_type == "Conv" for node in graph.graph], settings)
+        target.quantise(graph, calibrate(graph, spec, calibration), wide)
     trunk = set(graph.graph)
     if not target.adds_layout or layout in DECODED_LAYOUTS:
         add_layout(graph, head, layout, spec.size)
@@ -84,7 +86,7 @@ def write(
         spec_path(path).write_bytes(spec.to_json().encode())
     if not format_of(path).self_checking:
         _complete(path, spec, _own_check(written, name) if lossy else check)
-    return written
+    return replace(written, notes=(*notes, *written.notes))
 
 
 def open_unsealed(path: Path, simulator: Backend | None = None) -> Runner:

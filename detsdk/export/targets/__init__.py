@@ -67,8 +67,8 @@ class Target:
     """The precisions that use calibration images."""
     rewrites: "Callable[[ModelSpec], Iterable[Callable[[ir.Model], None]]]" = lambda spec: ()
     """Applied in turn to the graph that ends at the heads, with shapes inferred after each."""
-    quantise: "Callable[[ir.Model, Mapping[str, Observed]], None] | None" = None
-    """At a calibrated precision, this follows the rewrites."""
+    quantise: "Callable[[ir.Model, Mapping[str, Observed], int], None] | None" = None
+    """At a calibrated precision, this follows the rewrites. It leaves that many of the first nodes in float32."""
     writer_quantises: bool = False
     """Set if `write` quantises instead. With neither, the files are float32 for a later tool."""
     retreats: tuple[Mapping[str, str], ...] = ()

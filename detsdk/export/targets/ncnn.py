@@ -4,7 +4,7 @@ from detsdk.backends.ncnn_net import ncnn
 from detsdk.errors import ExportError
 from detsdk.export.converter import SOURCE, convert
 from detsdk.export.running import calibrate
-from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets import Job, Target, Written, wide_start
 from detsdk.export.targets.ncnn_canvas import mend_after_pnnx, prepare_for_pnnx, readable
 from detsdk.export.targets.ncnn_int8 import kernels_of, quantise
 from detsdk.extras import pnnx_program, require_extras
@@ -19,8 +19,9 @@ _MULTIPLY = 2
 
 def write(job: Job) -> Written:
     spec = job.spec
+    wide, notes = wide_start.extent([node.op_type == "Conv" for node in job.graph.graph], job.settings)
     kernels = (
-        kernels_of(job.graph, calibrate(job.graph, spec, job.calibration))
+        kernels_of(job.graph, calibrate(job.graph, spec, job.calibration), wide)
         if spec.precision == "int8"
         else None
     )
@@ -52,7 +53,7 @@ def write(job: Job) -> Written:
         weights = quantise(param, weights, kernels)
     path.write_bytes(param.text().encode())
     path.with_suffix(".bin").write_bytes(weights)
-    return Written(path)
+    return Written(path, notes)
 
 
 def find_pnnx() -> str:
@@ -108,6 +109,7 @@ TARGET = Target(
     precisions=("fp32", "fp16", "bf16", "int8"),
     calibrated=("int8",),
     writer_quantises=True,
+    retreats=wide_start.RETREATS,
     rewrites=lambda spec: (convolve_before_upsampling, stem_as_space_to_depth),
     adds_layout=True,
 )

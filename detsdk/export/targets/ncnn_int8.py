@@ -17,6 +17,9 @@ _LIMIT = 127
 # ncnn's Winograd kernels hold 576 times each sum in an int32. Calibration may have seen a quarter of the largest.
 _LARGEST_WINOGRAD_SUM = 2**31 / 576 / 4
 _FEWEST_CHANNELS = 16  # a stem is no faster in int8, and loses the most by it
+_FEWEST_TERMS = (
+    65  # in each sum. A shorter one is no faster in int8 either, and averages less of the noise away
+)
 _BALANCE = 0.5
 
 
@@ -30,10 +33,13 @@ class Kernel:
     stays_float: bool = False
 
 
-def kernels_of(model: ir.Model, observed: Mapping[str, Observed]) -> dict[bytes, Kernel]:
-    """By the bytes that stand for them in the .bin. Grouped convolutions are another kind of layer, and stay float."""
+def kernels_of(model: ir.Model, observed: Mapping[str, Observed], wide: int) -> dict[bytes, Kernel]:
+    """By the bytes that stand for them in the .bin. Those among the first `wide` nodes stay float.
+
+    So do grouped convolutions, which are another kind of layer.
+    """
     kernels: dict[bytes, Kernel] = {}
-    for node in model.graph:
+    for place, node in enumerate(model.graph):
         weights = constant_input(node, 1) if node.op_type == "Conv" else None
         if weights is None or attribute(node, "group", 1) != 1 or node.inputs[0] is None:
             continue
@@ -42,7 +48,8 @@ def kernels_of(model: ir.Model, observed: Mapping[str, Observed]) -> dict[bytes,
         kernel.largest_result = max(
             kernel.largest_result, observed[str(node.outputs[0].name)].channel_peaks.max()
         )
-        kernel.stays_float |= node.outputs[0].is_graph_output() or weights.shape[1] < _FEWEST_CHANNELS
+        is_small = weights.shape[1] < _FEWEST_CHANNELS or weights[0].size < _FEWEST_TERMS
+        kernel.stays_float |= is_small or place < wide or node.outputs[0].is_graph_output()
     return kernels
 
 

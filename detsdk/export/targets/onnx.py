@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from detsdk.export.targets import Job, Target, Written
+from detsdk.export.targets import Job, Target, Written, wide_start
 from detsdk.graph.edit import bake_shapes, to_proto
 from detsdk.graph.rewrites.floats import store_weights_as_float16
 from detsdk.graph.rewrites.int8 import quantise
@@ -45,4 +45,5 @@ TARGET = Target(
     calibrated=("int8",),
     rewrites=_rewrites,
     quantise=quantise,
+    retreats=wide_start.RETREATS,
 )

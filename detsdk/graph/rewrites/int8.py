@@ -20,21 +20,25 @@ _CLAMPS = ("Relu", "Clip")
 _GATES: dict[str, Callable[[Array], Array]] = {"Sigmoid": silu, "HardSigmoid": hard_swish}
 
 
-def quantise(model: ir.Model, observed: Mapping[str, Observed]) -> None:
-    """`observed` is what its tensors held on the calibration images. Needs ranks and types."""
-    image = model.graph.inputs[0]
+def quantise(model: ir.Model, observed: Mapping[str, Observed], wide: int = 0) -> None:
+    """`observed` is what its tensors held on the calibration images. Needs ranks and types.
+
+    The first `wide` nodes stay in float32. Only the results that they hand to the rest are rounded.
+    """
+    start = set(list(model.graph)[:wide])
     nodes = [
         node
         for node in model.graph
         if is_feature_map(node.outputs[0])
         and not node.outputs[0].is_graph_output()
         and not _is_in_attention(node)
+        and not start.issuperset([node, *node.outputs[0].consumers()])
     ]
-    grids = {image: PIXEL_GRID}
+    grids = {} if start else {model.graph.inputs[0]: PIXEL_GRID}
     for node in nodes:
         source, result = node.inputs[0], node.outputs[0]
         readers = [reader.op_type for reader in result.consumers()]
-        if node.op_type == "Conv" and source in grids:
+        if node.op_type == "Conv" and source in grids and node not in start:
             _quantise_weights(model, node, grids[source], observed[str(source.name)])
         if node.op_type in _MOVES_VALUES and source in grids:
             grids[result] = grids[source]

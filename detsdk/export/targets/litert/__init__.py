@@ -4,7 +4,8 @@ from detsdk.errors import OptionError
 from detsdk.export.running import calibration_tensors
 from detsdk.export.targets import Job, Target, Written, wide_start
 from detsdk.export.targets.litert.file import serialised
-from detsdk.export.targets.litert.precision import halve_weights, keep_start_in_float, quantise
+from detsdk.export.targets.litert.graph import CONVOLUTIONS
+from detsdk.export.targets.litert.precision import halve_weights, quantise
 from detsdk.export.targets.litert.translation import translate
 from detsdk.graph.edit import set_size
 from detsdk.graph.lowering import lower
@@ -25,8 +26,9 @@ def write(job: Job) -> Written:
     means_to_convolutions(job.graph)
     set_size(job.graph, spec.size or (side, side))
     graph = translate(lower(job.graph, "LiteRT", job.trunk), spec.size is None, spec.alignment)
-    share = job.settings.get(wide_start.SETTING)
-    notes = (keep_start_in_float(graph, float(share)),) if share else ()
+    wide, notes = wide_start.extent([item.kind in CONVOLUTIONS for item in graph.operators], job.settings)
+    for operator in graph.operators[:wide]:
+        operator.needs_float = True
     if spec.precision == "fp16":
         halve_weights(graph)
     elif spec.precision == "int8":

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from detsdk.arrays import Array
-from detsdk.export.targets import wide_start
 from detsdk.export.targets.litert.balancing import balance
 from detsdk.export.targets.litert.calibration import observe
 from detsdk.export.targets.litert.graph import CONVOLUTIONS, Graph, Operator, Tensor, constant
@@ -32,16 +31,6 @@ def halve_weights(graph: Graph) -> None:
             operators.append(Operator("DEQUANTIZE", [halved], operator.inputs[1]))
         operators.append(operator)
     graph.operators = operators
-
-
-def keep_start_in_float(graph: Graph, share: float) -> str:
-    """Of the convolutions, with all that lies among them. Gives a note for the user."""
-    count, note = wide_start.extent(
-        [operator.kind in CONVOLUTIONS for operator in graph.operators], share, "float32"
-    )
-    for operator in graph.operators[:count]:
-        operator.needs_float = True
-    return note
 
 
 def quantise(graph: Graph, inputs: Callable[[], Iterable[Array]], head: Head) -> None:

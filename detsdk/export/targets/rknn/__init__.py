@@ -49,7 +49,7 @@ def write(job: Job) -> Written:
     pixels = {"mean_values": [[0] * spec.channels], "std_values": [[255] * spec.channels]}
     toolkit.call("config", target_platform=chip, **pixels)
     toolkit.call("load_onnx", model="model.onnx")
-    notes = []
+    notes: list[str] = []
     if spec.precision == "int8":
         notes += _build_int8(toolkit, job)
     else:
@@ -86,7 +86,7 @@ def _insist_computes_in(chip: str, precision: str) -> None:
         )
 
 
-def _build_int8(toolkit: Toolkit, job: Job) -> list[str]:
+def _build_int8(toolkit: Toolkit, job: Job) -> tuple[str, ...]:
     """The toolkit's hybrid quantisation stops halfway, at a file of ranges that is there to be edited. Gives notes."""
     names = []
     # Given pictures, it would stretch them.
@@ -100,7 +100,7 @@ def _build_int8(toolkit: Toolkit, job: Job) -> list[str]:
     replace_ranges(
         stated["quantize_parameters"], job.graph, calibrate(job.graph, job.spec, job.calibration), job.spec
     )
-    notes = [_widen_start(stated, job)] if wide_start.SETTING in job.settings else []
+    notes = _widen_start(stated, job)
     ranges.write_text(yaml.safe_dump(stated, sort_keys=False))
     toolkit.call(
         "hybrid_quantization_step2",
@@ -111,13 +111,13 @@ def _build_int8(toolkit: Toolkit, job: Job) -> list[str]:
     return notes
 
 
-def _widen_start(stated: dict[str, Any], job: Job) -> str:
-    nodes, share = list(job.graph.graph), float(job.settings[wide_start.SETTING])
+def _widen_start(stated: dict[str, Any], job: Job) -> tuple[str, ...]:
+    nodes = list(job.graph.graph)
     wide = "int16" if job.settings["chip"] in _WITHOUT_FLOAT16 else "float16"
-    count, note = wide_start.extent([node.op_type == "Conv" for node in nodes], share, wide)
+    count, notes = wide_start.extent([node.op_type == "Conv" for node in nodes], job.settings, wide)
     names = (str(output.name) for node in nodes[:count] for output in node.outputs)
     stated["custom_quantize_layers"] = {name: wide for name in names if name in stated["quantize_parameters"]}
-    return note
+    return notes
 
 
 def _keep_constant_heads(model: ir.Model) -> None:
