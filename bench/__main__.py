@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from bench.kernels import using
 from bench.workspace import Workspace
 
 SECTIONS = (
@@ -49,7 +50,7 @@ def main(
 ) -> None:
     """Print the tables of SECTIONS, or of all. docs/performance.md says what CORPUS holds."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    with tempfile.TemporaryDirectory(prefix="detsdk-bench-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="detsdk-bench-") as scratch, using(None):
         workspace = Workspace(corpus, Path(scratch), rounds, peers, chart, ultralytics)
         for name in sections or SECTIONS:
             print(f"\n## {name}\n", flush=True)

@@ -79,7 +79,7 @@ def test_yolov5n_keeps_its_accuracy(corpus, exported):
         precision="int8",
         calibration=corpus / "coco-yolo-txt",
     )
-    assert sum(layer.kind == "Quantize" for layer in read_param(path).layers) > 30
+    assert sum(layer.kind == "Quantize" for layer in read_param(path).layers) >= 40
     upstream, detector = 30.63, Detector.from_file(path, threads=1)
     assert (
         evaluate_coco(detector, corpus / "coco/images", corpus / "coco/instances.json").points["map"]
