@@ -12,13 +12,15 @@ _INTERFACE = 1  # as in native/src/module.c
 def load_kernels() -> Any:
     try:
         module = importlib.import_module("detsdk_native")
+        if module.INTERFACE == _INTERFACE:
+            return module
+        reason = "it was built for another version of detsdk"
     except ModuleNotFoundError:
         return None
-    if module.INTERFACE == _INTERFACE:
-        return module
+    except ImportError as error:
+        reason = str(error)
     log.warning(
-        "detsdk-native was built for another version of detsdk, so it is not used. "
-        "In a clone of this version, run: pip install ./native"
+        "detsdk-native is not used: %s. In a clone of this version, run: pip install ./native", reason
     )
     return None
 

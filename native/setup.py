@@ -15,6 +15,7 @@ setup(
             sources=sorted(path.as_posix() for path in Path("src").glob("*.c")),
             depends=sorted(path.as_posix() for path in Path("src").glob("*.h")),
             include_dirs=[numpy.get_include()],
+            libraries=[] if sys.platform == "win32" else ["m"],
             extra_compile_args=FLAGS,
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             py_limited_api=True,

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -34,7 +35,8 @@ SPECS = {name: spec for name, (spec, _) in CASES.items()} | {
     "activated": head("grid", "cells", box=(4, "none"), classes=(3, "none"), points=(4, "logit")),
     "end to end": replace(CASES["distances"][0], nms=False),
 }
-LETTERBOX = Letterbox.fit((200, 100), CANVAS, 1)
+OVERHUNG = (90, 57)  # a canvas whose grids are those of CANVAS
+LETTERBOX = Letterbox((200, 100), (80, 50), OVERHUNG)  # whose gains and offsets differ between the axes
 HAS_SIMD = platform.machine() == "x86_64"
 
 
@@ -126,7 +128,7 @@ def random_cells(spec, random, share=1.0, damage=0.0):
 
 def by_numpy(outputs, spec, selection):
     with np.errstate(all="ignore"):
-        return select(decode(outputs, spec, CANVAS, selection.confidence), spec, LETTERBOX, selection)
+        return select(decode(outputs, spec, OVERHUNG, selection.confidence), spec, LETTERBOX, selection)
 
 
 def test_every_activation_has_a_case():
@@ -138,7 +140,7 @@ def test_every_activation_has_a_case():
 SELECTIONS = st.builds(
     Selection,
     confidence=st.sampled_from([0, 0.013, 0.27, 0.61, 1]),
-    iou=st.sampled_from([0.0137, 0.4537, 1]),
+    iou=st.sampled_from([0, 0.0137, 0.4537, 1]),
     max_detections=st.sampled_from([1, 7, 1000, 10**30]),
     classes=st.sampled_from([None, None, "b", (0, 2), ()]),
     agnostic=st.booleans(),
@@ -151,6 +153,7 @@ SELECTIONS = st.builds(
 @given(SEEDS, SELECTIONS, st.sampled_from([1, 0.3, 0.05]), st.sampled_from([0, 0, 0.02]))
 @example(0, Selection(0.27), 1, 0)
 @example(0, Selection(), 0, 0)
+@example(1, Selection(0.27, iou=0), 0.3, 0)
 def test_postprocessing_equals_numpy(kernels, name, seed, selection, share, damage):
     spec = SPECS[name]
     outputs = random_cells(spec, np.random.default_rng(seed), share, damage)
@@ -243,6 +246,14 @@ def test_it_is_used_once_installed(kernels):
         subprocess.check_output([sys.executable, "-c", script], env=variables, text=True).strip()
         == kernels.__file__
     )
+
+
+def test_one_that_does_not_load_is_not_used(tmp_path, monkeypatch, caplog):
+    (tmp_path / f"detsdk_native{EXTENSION_SUFFIXES[0]}").write_text("junk")
+    monkeypatch.delitem(sys.modules, "detsdk_native", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert native.load_kernels() is None
+    assert "pip install ./native" in caplog.text
 
 
 def test_one_that_was_built_for_another_version_is_not_used(monkeypatch, caplog):
