@@ -42,6 +42,7 @@ class Detector(Runner):
         super().__init__(path, backend, spec, size)
         self._bundle = Bundle(path)
         self._calibration: PathLike | None = None
+        self._asked_precision = backend.runtime.precision
 
     @classmethod
     @checked_options
@@ -98,6 +99,7 @@ class Detector(Runner):
             detector = cls(
                 file.path, backend, with_precision_of(spec, backend) if rewritten else spec, arguments.size
             )
+            detector._asked_precision = options.precision  # which another machine may have
             detector._calibrate(calibration)
         except BaseException:
             backend.close()
@@ -137,7 +139,7 @@ class Detector(Runner):
 
     def loader(self, threads: int) -> Callable[[], Self]:
         """A function that loads this model again, on `threads`. It pickles with the model's files."""
-        options = RunOptions(threads, self.runtime.device, self.runtime.precision)
+        options = RunOptions(threads, self.runtime.device, self._asked_precision)
         state = (self._bundle.pack(), self.path.name, options, self.spec, self.size, self._calibration)
         return partial(type(self)._unpickled, *state)
 
@@ -159,6 +161,7 @@ class Detector(Runner):
         path = Path(folder.name, name)
         detector = cls(path, open_backend(read_model(path), options), spec, size)
         weakref.finalize(detector.backend, folder.cleanup)
+        detector._asked_precision = options.precision
         detector._calibrate(calibration)
         return detector
 

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from detsdk import Detector
+from detsdk.backends import base
 from detsdk.errors import DeviceError, InferenceError, MissingDependencyError, ModelFileError, OptionError
 from tests.matching import assert_among, assert_same
 
@@ -151,7 +152,7 @@ def test_a_precision_that_it_lacks_is_an_error(model):
 
 @pytest.mark.parametrize("target", ["ncnn", "mnn"])
 def test_half_arithmetic_runs_or_says_that_it_cannot(
-    exported, starter, face_detector, astronaut, target, caplog
+    exported, starter, face_detector, astronaut, target, caplog, monkeypatch
 ):
     detector = Detector.from_file(exported(starter, target), threads=1, precision="fp16")
     assert_among(face_detector.detect(astronaut), detector, astronaut, pixels=3, score=0.02)
@@ -161,6 +162,8 @@ def test_half_arithmetic_runs_or_says_that_it_cannot(
     assert unchanged == ("computes in float32" in caplog.text)
     for loaded in (detector, pickle.loads(pickle.dumps(detector))):
         assert loaded.runtime.precision == ("fp32" if unchanged else "fp16")
+    monkeypatch.setattr(base, "_has_half_arithmetic", lambda: True)
+    assert pickle.loads(pickle.dumps(detector)).runtime.precision == "fp16"
 
 
 DAMAGE = {
