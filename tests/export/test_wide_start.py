@@ -36,4 +36,4 @@ def test_an_int8_export_that_fails_is_made_again_with_its_start_in_float(
     )
     result = export_model(starter, name, tmp_path, precision="int8", calibration=portraits, size=128)
     assert 0 < counts[1] < counts[0] and result.agreement.passed
-    assert any("convolutions are in float32" in note for note in result.notes)
+    assert any("convolutions are all in float32" in note for note in result.notes)

@@ -114,7 +114,7 @@ def test_an_int8_export_that_fails_its_check_keeps_its_start_in_float(
 
     monkeypatch.setattr(litert, "quantise", deafened)
     result = export_model(starter, "litert", tmp_path, precision="int8", calibration=portraits, size=128)
-    assert any("convolutions are in float32" in note for note in result.notes)
+    assert any("convolutions are all in float32" in note for note in result.notes)
     interpreter, _ = run_stock(result.path.read_bytes(), np.zeros((1, 64, 64, 3), np.uint8))
     assert is_all_delegated(interpreter)
 

@@ -82,7 +82,7 @@ def test_a_model_that_int8_ruins_keeps_its_start_wider(toolkit, corpus, tmp_path
         shutil.copy(picture, tmp_path)
     source = corpus / "models/other-families/yolox-nano.onnx"
     result = export_model(source, "rknn", tmp_path / "out", chip=chip, calibration=tmp_path)
-    assert any(note.endswith(f"convolutions are in {wide}.") for note in result.notes)
+    assert any(note.endswith(f"convolutions are all in {wide}.") for note in result.notes)
 
 
 @pytest.mark.parametrize(("precision", "chip"), [("fp16", "RK3588"), ("int8", "rk3566")])

@@ -17,9 +17,10 @@ _LIMIT = 127
 # ncnn's Winograd kernels hold 576 times each sum in an int32. Calibration may have seen a quarter of the largest.
 _LARGEST_WINOGRAD_SUM = 2**31 / 576 / 4
 _FEWEST_CHANNELS = 16  # a stem is no faster in int8, and loses the most by it
-_FEWEST_TERMS = (
-    65  # in each sum. A shorter one is no faster in int8 either, and averages less of the noise away
-)
+# In each sum. A shorter one is no faster in int8 either, and averages less of the noise away.
+_FEWEST_TERMS = 65
+# Deep tensors have many channels and few cells, so calibration misses their peaks. Clipping one shifts every score.
+_DEEP_CHANNELS, _DEEP_HEADROOM = 64, 1.5
 _BALANCE = 0.5
 
 
@@ -104,6 +105,7 @@ def _in_int8(kernel: Kernel, bias: Array) -> list[bytes]:
     largest = max(peaks.max(), 1e-6)
     # Halfway, in logs, from a channel's own peak to the tensor's: room for what calibration has not seen.
     sizes = largest * np.maximum(peaks / largest, 0.01) ** _BALANCE / _LIMIT
+    sizes *= _DEEP_HEADROOM if len(peaks) >= _DEEP_CHANNELS else 1
     means = np.mean([seen.channel_means for seen in kernel.inputs], axis=0)
     winograd = kernel.weights.shape[2:] == (3, 3)
     steps, scales, bias = round_weights(

@@ -16,6 +16,6 @@ def extent(
     places = [place for place, counts in enumerate(is_convolution) if counts]
     count = min(math.ceil(float(settings[SETTING]) * len(places)), len(places) - 1)
     return places[count], (
-        f"In 8 bits throughout, it strayed too far from its source. So the first {count} of its {len(places)} "
-        f"convolutions are in {precision}.",
+        f"At int8, it strayed too far from its source. So the first {count} of its {len(places)} "
+        f"convolutions are all in {precision}.",
     )
