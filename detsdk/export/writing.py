@@ -49,6 +49,8 @@ def write(
     calibrated = precision in target.calibrated
     lossy = precision != "fp32" and (target.quantises(precision) or not calibrated)
     check = make_check(reference, name)
+    # A lossy export will hold its own values, which may take more digits, and a spec inside a file cannot grow.
+    room = len(json.dumps(check)) // 2 + (precision == "int8") * 2 * len(json.dumps(check["averages"]))
     head = split_heads(graph, source.spec) if target.splits_heads else source.spec
     spec = replace(
         source.spec,
@@ -58,8 +60,7 @@ def write(
         channel_order=target.channel_order,
         precision=precision,
         checksum=BLANK_CHECKSUM,
-        # A lossy export will hold its own values, which may take more digits, and a spec inside a file cannot grow.
-        check=check | {"room": " " * (len(json.dumps(check)) // 2)} if lossy else check,
+        check=check | {"room": " " * room} if lossy else check,
     )
     set_size(graph, spec.size)
     for rewrite in (

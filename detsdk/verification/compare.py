@@ -23,6 +23,7 @@ from detsdk.verification.tolerances import HALF_SUMS, TOLERANCES, Tolerance, loo
 _USUAL_CONFIDENCE = 0.25
 _FEWEST_CANDIDATES = 10
 _SAME_OBJECT_IOU = 0.5
+_RARE = 0.1
 _FIRST_SEED = 100  # away from the pictures that identified the model
 
 
@@ -65,18 +66,19 @@ def compare(
             averages.append([[level.mean(axis=1, keepdims=True) for level in table] for table in tables])
         _compare_detections(reference, other, image, _confidence(scores), tolerance, agreement)
 
-    if images and 0 < len(straying) < len(images):  # a fault shows on all of them, and rounding on a few
-        agreement.failures.insert(
-            0,
-            f"The heads stray on {len(straying)} of {len(images)} images, first on {images[straying[0]].name}.",
-        )
+    if straying:
+        agreement.failures.insert(0, _straying_summary(straying, agreement.images, images, precision))
     if len(straying) < len(averages):
         # Sizes are judged over all images: at 8 bits, an anchor that sees nothing in one can drift far there.
         first, second = (
             [np.mean(level, axis=0) for level in zip(*model, strict=True)]
             for model in zip(*averages, strict=True)
         )
-        compare_heads(first, second, reference.spec, tolerance, agreement)
+        overall = replace(agreement, failures=[])
+        compare_heads(first, second, reference.spec, tolerance, overall)
+        agreement.failures += [
+            f"{failure} That is its average over all images." for failure in overall.failures
+        ]
     if not agreement.detections:
         agreement.failures.append("Neither model reacts to the images, which proves nothing. Give real ones.")
     elif agreement.matched < tolerance.matched * agreement.detections:
@@ -85,6 +87,16 @@ def compare(
             f"{missing} of {agreement.detections} detections have no match within tolerance."
         )
     return agreement
+
+
+def _straying_summary(straying: Sequence[int], count: int, images: Sequence[Path], precision: str) -> str:
+    """A fault shows on nearly all images, and a value beyond the calibrated range on a few."""
+    summary = f"The heads stray on {len(straying)} of {count} images"
+    if not images:
+        return f"{summary}."
+    is_rare = precision == "int8" and len(straying) <= _RARE * count
+    advice = " One is enough to fail. Calibrate on more pictures like it, or use `detsdk eval` to see what it costs."
+    return f"{summary}, first on {images[straying[0]].name}.{advice * is_rare}"
 
 
 def precision_of(detector: Runner) -> str:

@@ -1,10 +1,14 @@
 """The small check that travels in an export's spec, so that a device can repeat it without the source.
 
 It names a generated picture, and holds the export's values for the surest row of every anchor, and each
-anchor's average over all its cells. Rounding moves single values far at 8 bits, but hardly moves an average.
+anchor's average over all its cells. Rounding moves single values far at 8 bits, and averages much less.
+
+At 8 bits, a last bit that another processor computes differently can tip one rounding, which tips others. One picture's
+averages then move by up to 0.5. So such a check also holds the averages over many shifted copies, which settle it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +26,8 @@ from detsdk.verification.tolerances import TOLERANCES, loosest
 _SEED = 1
 _FREE_CANVAS = (384, 256)
 _DECIMALS = 3
+_COPIES = 32
+_SHIFT = (7, 13)  # rows and columns, from each copy to the next
 
 
 def make_check(model: Runner, source: str) -> dict[str, Any]:
@@ -35,7 +41,14 @@ def make_check(model: Runner, source: str) -> dict[str, Any]:
         rows.append(surest.tolist())
         values.append(_rounded(table.reshape(-1, columns)[surest]))
         averages.append(_rounded(table.mean(axis=1, dtype=float)))
-    facts = {"source": source, "seed": _SEED, "canvas": list(canvas), "precision": precision_of(model)}
+    facts: dict[str, Any] = {
+        "source": source,
+        "seed": _SEED,
+        "canvas": list(canvas),
+        "precision": precision_of(model),
+    }
+    if facts["precision"] == "int8":
+        facts["shifted_averages"] = list(map(_rounded, _shifted_averages(model, canvas, _SEED)))
     return facts | {"rows": rows, "values": values, "averages": averages}
 
 
@@ -72,15 +85,32 @@ def run_check(model: Runner) -> Agreement:
     ]
     compare_heads(values, found, model.spec, tolerance.for_rows(), agreement)
     if "averages" in check:
-        averages = [level[:, None] for level in _per_stride(model, "averages", shapes, np.float32)]
-        found = [table.mean(axis=1, dtype=float, keepdims=True) for table in tables]
         # An int8 file's float layers may be halved too.
-        own = made_at == runs_at and not model.backend.sums_in_half
-        compare_heads(averages, found, model.spec, tolerance.for_averages(own), agreement)
+        strictness = tolerance.for_averages(own=made_at == runs_at and not model.backend.sums_in_half)
+
+        def judged(name: str, averages: list[Floats]) -> Agreement:
+            verdict = replace(agreement, failures=list(agreement.failures))
+            pair = _per_stride(model, name, shapes, np.float32), averages
+            expected, found = ([level[:, None] for level in levels] for levels in pair)
+            compare_heads(expected, found, model.spec, strictness, verdict)
+            return verdict
+
+        verdict = judged("averages", [table.mean(axis=1, dtype=float) for table in tables])
+        if agreement.passed and not verdict.passed and "shifted_averages" in check:
+            return judged("shifted_averages", _shifted_averages(model, canvas, check["seed"]))
+        return verdict
     return agreement
 
 
-def _tables(model: Runner, canvas: Size, seed: int) -> tuple[list[Floats], Floats]:
+def _shifted_averages(model: Runner, canvas: Size, seed: int) -> list[Floats]:
+    copies = (
+        [table.mean(axis=1, dtype=float) for table in _tables(model, canvas, seed, copy)[0]]
+        for copy in range(_COPIES)
+    )
+    return [np.mean(level, axis=0) for level in zip(*copies, strict=True)]
+
+
+def _tables(model: Runner, canvas: Size, seed: int, copy: int = 0) -> tuple[list[Floats], Floats]:
     if not model.spec.size:
         model = model.with_size(canvas)
     if model.size != canvas:
@@ -88,7 +118,8 @@ def _tables(model: Runner, canvas: Size, seed: int) -> tuple[list[Floats], Float
             f"The stored check is for {canvas}, but the model has since been fixed at {model.size}. "
             "Name its source to compare it with."
         )
-    return head_table(model.forward(model.preprocess(generated_scene(canvas, seed))[0]), model.spec, canvas)
+    picture = np.roll(generated_scene(canvas, seed), np.multiply(_SHIFT, copy), axis=(0, 1))
+    return head_table(model.forward(model.preprocess(picture)[0]), model.spec, canvas)
 
 
 def _rounded(values: Floats) -> list[Any]:

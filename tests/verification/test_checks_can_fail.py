@@ -1,3 +1,6 @@
+import itertools
+import math
+
 import numpy as np
 import pytest
 
@@ -57,6 +60,38 @@ def test_heads_that_stray_on_one_image_fail_and_it_is_named(starter, photos, mon
     agreement = verify(reference, other, images=photos)
     assert agreement.failures[0] == "The heads stray on 1 of 3 images, first on 1.png."
     assert "The head of stride 8 is wrong" in agreement.failures[1]
+    assert "That is its average over all images." in agreement.failures[-2] + agreement.failures[-1]
+
+
+@pytest.mark.parametrize(("copies", "passes"), [(1, True), (math.inf, False)])
+def test_an_int8_drift_must_outlast_the_shifted_copies_to_fail(
+    exported, starter, photos, monkeypatch, copies, passes
+):
+    path = exported(starter, "onnx", precision="int8", size=(256, 256), calibration=photos)
+    detector, runs = Detector.from_file(path, threads=1), itertools.count()
+    sound, objectness = detector.forward, detector.spec.parts["objectness"].start
+
+    def forward(tensor):
+        outputs = sound(tensor)
+        outputs[2][:, objectness] += 0.3 * (next(runs) < copies)
+        return outputs
+
+    monkeypatch.setattr(detector, "forward", forward)
+    assert verify(detector).passed == passes
+    assert next(runs) > 1
+
+
+def test_ncnn_int8_passes_its_check_where_last_bits_differ(corpus, exported, monkeypatch):
+    source, pictures = corpus / "models/checkpoints/yolov5n.pt", corpus / "coco-yolo-txt"
+    detector = Detector.from_file(exported(source, "ncnn", precision="int8", calibration=pictures), threads=1)
+    sound, random = detector.backend.run, np.random.default_rng(0)
+    monkeypatch.setattr(
+        detector.backend,
+        "run",
+        lambda tensor, names: sound(tensor * random.normal(1, 2e-5, tensor.shape), names),
+    )
+    for _ in range(3):
+        assert verify(detector).failures == []
 
 
 def test_models_fixed_at_two_canvases_are_not_compared_loosely(exported, starter):
