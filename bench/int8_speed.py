@@ -1,7 +1,7 @@
 """The int8 exports: all of `detect` on the 720p frame and one thread, in turns with each yardstick."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -52,8 +52,9 @@ def rows(workspace: Workspace) -> Iterator[tuple[object, ...]]:
         choices = {"no": None, "yes": workspace.kernels} if target == "litert" else {"no": None}
         ours = [partial(_detect, detector, frame, kernels) for kernels in choices.values()]
         times = race([*ours, *yardsticks.values()], workspace.rounds)
-        for choice, detect, taken in zip(choices, ours, times, strict=False):
-            outside = f"{_share_outside(detect, workspace.rounds):.1%}" if target == "litert" else ""
+        for (choice, kernels), taken in zip(choices.items(), times, strict=False):
+            with using(kernels):
+                outside = _time_outside(detector, frame, workspace.rounds) if target == "litert" else ""
             for name, other in zip(yardsticks, times[len(ours) :], strict=True):
                 export = f"{model}, {target} int8"
                 yield export, choice, f"{taken:.2f}", outside, name, f"{other:.1f}", f"{other / taken:.2f}"
@@ -66,9 +67,9 @@ def _detect(detector: Detector, frame: np.ndarray, kernels: ModuleType | None) -
         detector.detect(frame)
 
 
-def _share_outside(detect: Callable[[], None], rounds: int) -> float:
+def _time_outside(detector: Detector, frame: np.ndarray, rounds: int) -> str:
     """Of a call of `detect`, all but the interpreter's `invoke`."""
-    invoke, inside, shares = Interpreter.invoke, [], []
+    invoke, inside, outside, shares = Interpreter.invoke, [], [], []
 
     def timed(interpreter: object) -> None:
         started = time.perf_counter()
@@ -80,11 +81,13 @@ def _share_outside(detect: Callable[[], None], rounds: int) -> float:
         for _ in range(rounds):
             inside.clear()
             started = time.perf_counter()
-            detect()
-            shares.append(1 - sum(inside) / (time.perf_counter() - started))
+            detector.detect(frame)
+            taken = time.perf_counter() - started
+            outside.append(taken - sum(inside))
+            shares.append(outside[-1] / taken)
     finally:
         Interpreter.invoke = invoke
-    return float(np.median(shares))
+    return f"{np.median(outside) * 1000:.2f} ms, {np.median(shares):.1%}"
 
 
 def _has_vnni() -> bool:
