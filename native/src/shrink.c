@@ -5,7 +5,40 @@ is no faster than OpenCV at this, so it is done only where there is a SIMD form.
 #include "module.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
-#include <tmmintrin.h>
+#include <immintrin.h>
+
+/* Eight old pixels, with each channel of a pair summed: six sums in each lane. It reads 28 bytes. */
+__attribute__((target("avx2"))) static inline __m256i pair_sums(const uint8_t *at, __m256i side_by_side) {
+    __m256i pixels = _mm256_loadu2_m128i((const __m128i *)(at + 12), (const __m128i *)at);
+    return _mm256_maddubs_epi16(_mm256_shuffle_epi8(pixels, side_by_side), _mm256_set1_epi8(1));
+}
+
+/* The commonest factor, eight new pixels at a time. It leaves the end of the row, and returns how many it made. */
+__attribute__((target("avx2"))) static npy_intp halve_row(const uint8_t *upper, const uint8_t *lower, npy_intp ahead,
+                                                          uint8_t *into, npy_intp width, bool reverse) {
+    char red = reverse ? 0 : 2, blue = 2 - red;
+    __m256i side_by_side = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(blue, 3 + blue, 1, 4, red, 3 + red, 6 + blue, 9 + blue, 7, 10, 6 + red, 9 + red, 0, 0, 0, 0));
+    __m256i in_order = _mm256_setr_epi32(0, 1, 4, 5, 2, 3, 6, 7);
+    __m256i without_gaps =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13, 0, 0, 0, 0));
+    npy_intp x = 0;
+    for (; x + 10 <= width; x += 8) { /* 28 bytes are written */
+        __builtin_prefetch(upper + 6 * x + ahead);
+        __builtin_prefetch(lower + 6 * x + ahead);
+        __m256i means[2];
+        for (int half = 0; half < 2; half++) {
+            npy_intp at = 6 * x + 24 * half;
+            __m256i sums = _mm256_add_epi16(pair_sums(upper + at, side_by_side), pair_sums(lower + at, side_by_side));
+            means[half] = _mm256_srli_epi16(_mm256_add_epi16(sums, _mm256_set1_epi16(2)), 2);
+        }
+        __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(means[0], means[1]), in_order);
+        bytes = _mm256_shuffle_epi8(bytes, without_gaps);
+        _mm_storeu_si128((__m128i *)(into + 3 * x), _mm256_castsi256_si128(bytes));
+        _mm_storeu_si128((__m128i *)(into + 3 * x + 12), _mm256_extracti128_si256(bytes, 1));
+    }
+    return x;
+}
 
 /* Two pixels of 8 bytes each are read, and 8 bytes written, which must all lie inside their rows. */
 #define PIXELS_LEFT_AT_THE_END 3
@@ -16,6 +49,7 @@ __attribute__((target("ssse3"))) static void shrink_row(const uint8_t *upper, co
     __m128i channels = _mm_setr_epi8(blue, blue, 1, 1, red, red, 8 + blue, 8 + blue, 9, 9, 8 + red, 8 + red, 0, 0, 0, 0);
     __m128i side_by_side = _mm_add_epi8(channels, _mm_set1_epi16((short)(right << 8)));
     npy_intp x = 0, step = 3 * factor;
+    if (factor == 2 && __builtin_cpu_supports("avx2")) x = halve_row(upper, lower, ahead, into, width, reverse);
     for (; x + PIXELS_LEFT_AT_THE_END <= width; x += 2) {
         __m128i sums = _mm_set1_epi16(2);
         for (int half = 0; half < 2; half++) {
