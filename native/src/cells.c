@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define BLOCK 64
+#define BLOCK 256
 
 static bool is_map(PyObject *object) { return is_plain(object, NPY_INT8, 4) && side_of(object, 3) > 0; }
 
