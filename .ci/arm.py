@@ -114,6 +114,7 @@ def test(work: Path, for_pytest: list[str]) -> None:
         test_64("cortex-a76", "-n", "2", "--dist", "loadfile", *TESTS)
         test_64("cortex-a53", *PLAIN_CPU_TESTS)
         of_32_bits.result()
+    python_64(root, "cortex-a76")  # a kept folder is for bench.arm, which needs float16
 
 
 if __name__ == "__main__":
