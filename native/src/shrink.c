@@ -24,8 +24,10 @@ __attribute__((target("avx2"))) static npy_intp halve_row(const uint8_t *upper, 
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13, 0, 0, 0, 0));
     npy_intp x = 0;
     for (; x + 10 <= width; x += 8) { /* 28 bytes are written */
-        __builtin_prefetch(upper + 6 * x + ahead);
-        __builtin_prefetch(lower + 6 * x + ahead);
+        /* The next two rows, one after the other: memory serves one stream faster than two. */
+        const uint8_t *next = (2 * x < width ? upper + 12 * x : lower + (12 * x - 6 * width)) + ahead;
+        __builtin_prefetch(next);
+        __builtin_prefetch(next + 48);
         __m256i means[2];
         for (int half = 0; half < 2; half++) {
             npy_intp at = 6 * x + 24 * half;
