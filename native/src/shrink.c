@@ -9,7 +9,8 @@ is no faster than OpenCV at this, so it is done only where there is a SIMD form.
 
 /* Eight old pixels, with each channel of a pair summed: six sums in each lane. It reads 28 bytes. */
 __attribute__((target("avx2"))) static inline __m256i pair_sums(const uint8_t *at, __m256i side_by_side) {
-    __m256i pixels = _mm256_loadu2_m128i((const __m128i *)(at + 12), (const __m128i *)at);
+    __m128i left = _mm_loadu_si128((const __m128i *)at), right = _mm_loadu_si128((const __m128i *)(at + 12));
+    __m256i pixels = _mm256_inserti128_si256(_mm256_castsi128_si256(left), right, 1);
     return _mm256_maddubs_epi16(_mm256_shuffle_epi8(pixels, side_by_side), _mm256_set1_epi8(1));
 }
 
