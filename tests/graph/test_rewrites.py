@@ -13,6 +13,7 @@ from detsdk.graph.rewrites.floats import store_weights_as_float16
 from detsdk.graph.rewrites.focus import fold_focus_slices
 from detsdk.graph.rewrites.pixels import reverse_input_channels
 from detsdk.graph.rewrites.plain_forms import hard_swish_as_product, resize_by_scales
+from detsdk.graph.rewrites.shortcuts import fold_shortcuts
 from detsdk.graph.rewrites.shuffle import gathers_to_transposes, shuffles_to_gathers
 from detsdk.graph.rewrites.stem import stem_as_space_to_depth
 from detsdk.graph.rewrites.upsample import convolve_before_upsampling
@@ -76,6 +77,21 @@ def neck(graph, kernel):
     return conv(graph, joined, 9, kernel=kernel)
 
 
+def c2f(graph, kind):
+    parts = [conv(graph, "x", 3, outputs=4), graph.op("Tanh", conv(graph, "x", 3))]
+    for _ in range(2 if kind == "two stages" else 1):
+        branch = graph.op("Tanh", conv(graph, parts[-1], 6))
+        terms = [parts[-1], graph.op("GlobalAveragePool", branch) if kind == "broadcast" else branch]
+        parts.append(graph.op("Add", *(terms[::-1] if kind == "terms swapped" else terms)))
+    if kind == "no term joined":
+        parts[1] = graph.op("Relu", parts[1])
+    joined, depth = graph.op("Concat", *parts, axis=1), 6 * len(parts) - 2
+    result = conv(graph, joined, depth // 2, group=2) if kind == "grouped" else conv(graph, joined, depth)
+    if kind == "two readers":
+        return graph.op("Mul", result, graph.op("Tanh", conv(graph, joined, depth, kernel=3, pads=[1] * 4)))
+    return graph.op("Mul", result, parts[-1]) if kind == "sum read again" else result
+
+
 @pytest.mark.parametrize(
     ("rewrite", "build", "match", "near_miss"),
     [
@@ -87,6 +103,10 @@ def neck(graph, kernel):
         (hard_swish_as_product, hard_swish, 6, 5),
         (stem_as_space_to_depth, stem, 2, 3),
         (convolve_before_upsampling, neck, 1, 3),
+        (fold_shortcuts, c2f, "one stage", "broadcast"),
+        (fold_shortcuts, c2f, "terms swapped", "grouped"),
+        (fold_shortcuts, c2f, "two stages", "sum read again"),
+        (fold_shortcuts, c2f, "two readers", "no term joined"),
     ],
 )
 def test_a_rewrite_keeps_the_function(rewrite, build, match, near_miss):

@@ -14,6 +14,7 @@ from detsdk.graph.litert.graph import Graph, halve_weights
 from detsdk.graph.litert.translation import translate
 from detsdk.graph.lowering import lower
 from detsdk.graph.rewrites.means import means_to_convolutions
+from detsdk.graph.rewrites.shortcuts import fold_shortcuts
 from detsdk.graph.rewrites.upsample import convolve_before_upsampling
 from detsdk.pipeline.letterbox import round_up
 from detsdk.quantise.litert import LitertQuantiser
@@ -33,7 +34,7 @@ class LitertTarget(Target[Graph]):
 
     def rewrite(self, model: Conversion) -> None:
         model.split_heads()
-        model.rewrite(convolve_before_upsampling)
+        model.rewrite(convolve_before_upsampling, fold_shortcuts)
         if model.cut_spec.precision == "int8" and model.layout != "cells":
             raise OptionError(
                 "A decoded table would put pixels and scores on one 8-bit scale. "
