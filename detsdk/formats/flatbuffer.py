@@ -1,4 +1,4 @@
-"""Reads a FlatBuffer without its schema's classes. Tables are positions, and fields go by their number.
+"""Reads and edits a FlatBuffer without its schema's classes. Tables are positions, and fields go by their number.
 
 An offset that leads outside the data raises one of DAMAGE.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from detsdk.arrays import Array
 
 DAMAGE = (struct.error, ValueError, IndexError)
+_WIDEST_ALIGNMENT = 16  # that of LiteRT's buffers
 
 
 class Flatbuffer:
@@ -59,6 +60,14 @@ class Flatbuffer:
     def text_at(self, position: int) -> str:
         """Read the string at one of the positions that `tables` gives."""
         return self.data[position + 4 : position + 4 + self._at(position, "<I")].decode()
+
+    def set_vector(self, table: int, field: int, values: Array) -> None:
+        """Point a field that is present to a new vector. That goes at the end, since offsets lead only forwards."""
+        assert isinstance(self.data, bytearray)
+        self.data += bytes(-(len(self.data) + 4) % _WIDEST_ALIGNMENT)
+        slot = self.slot(table, field)
+        struct.pack_into("<I", self.data, slot, len(self.data) - slot)
+        self.data += struct.pack("<I", len(values)) + values.tobytes()
 
     def _at(self, position: int, form: str) -> Any:
         """Read one number at `position`."""

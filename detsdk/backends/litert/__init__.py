@@ -27,8 +27,9 @@ from detsdk.backends.litert.sparse import open_sparse
 from detsdk.backends.sparse.cells import Quantisation
 from detsdk.errors import DeviceError, InferenceError, ModelFileError, UnsupportedModelError
 from detsdk.formats.flatbuffer import DAMAGE
-from detsdk.formats.litert.editing import with_delegated_attention, with_paired_pixels
+from detsdk.formats.litert.editing import with_delegated_attention
 from detsdk.formats.litert.model import LitertModel, TensorInfo, read_litert
+from detsdk.formats.litert.pixel_pairs import with_paired_pixels
 from detsdk.formats.metadata import read_side_file
 from detsdk.formats.model_file import ModelFile
 

@@ -8,19 +8,14 @@ import numpy as np
 from detsdk.formats.flatbuffer import Flatbuffer
 from detsdk.formats.litert.model import (
     BATCH_MATMUL,
-    CONV_2D,
-    DEQUANTIZE,
     FULLY_CONNECTED,
     INPUTS,
     OPERATOR_CODES,
     OPERATORS,
     OPTIONS,
     OUTPUTS,
-    QUANTIZE,
     SIGNATURES,
-    STRIDE_W,
     LitertModel,
-    StoredOperator,
 )
 
 _CODE_INDEX, _OPTIONS_TYPE = 0, 3  # of Operator
@@ -43,10 +38,8 @@ def extract_subgraph(
         (model.subgraph, OUTPUTS, outputs),
         (flat.root, SIGNATURES, []),
     ):
-        if slot := flat.slot(table, field):  # a new vector goes at the end, since offsets lead only forwards
-            flat.data += bytes(-len(flat.data) % 4)
-            struct.pack_into("<I", flat.data, slot, len(flat.data) - slot)
-            flat.data += struct.pack(f"<I{len(values)}i", len(values), *values)
+        if flat.slot(table, field):
+            flat.set_vector(table, field, np.array(values, "<i4"))
     return bytes(flat.data)
 
 
@@ -74,44 +67,3 @@ def with_delegated_attention(model: LitertModel) -> LitertModel:
     ):  # 2 is its version
         struct.pack_into(kind, flat.data, flat.slot(code, field), value)
     return LitertModel(bytes(flat.data))
-
-
-def with_paired_pixels(model: LitertModel) -> bytes | None:
-    """The model for an input viewed as (height, width / 2, 6), if its stem has a stride of 2 and allows that.
-
-    The same weights then make half as many taps, and on three channels the kernels' time goes by the tap.
-    """
-    chain = [model.inputs[0].index]
-    for operator in model.operators:
-        if chain[-1] not in operator.inputs:
-            continue
-        if operator.inputs[0] != chain[-1] or sum(chain[-1] in other.inputs for other in model.operators) > 1:
-            return None
-        if operator.code not in (QUANTIZE, DEQUANTIZE):
-            return (
-                _paired(model, operator, chain)
-                if operator.code == CONV_2D and len(operator.inputs) > 1
-                else None
-            )
-        chain += operator.outputs
-    return None
-
-
-def _paired(model: LitertModel, stem: StoredOperator, images: list[int]) -> bytes | None:
-    """Edit the shapes of the stem's kernel and of the tensors `images` for paired pixels, if the stem allows it."""
-    flat = Flatbuffer(bytearray(model.data))
-    options, weights = flat.child(stem.table, OPTIONS), stem.inputs[1]
-    halves = [
-        item.inputs[0] for item in model.operators if item.code == DEQUANTIZE and item.outputs == (weights,)
-    ]
-    shapes = [flat.numbers(model.tensors[index].table, 0, "<i4") for index in (weights, *halves, *images)]
-    window = model.window_of(stem)
-    is_strided = window.pads_same and window.strides[1] == 2 and window.dilations[1] == 1
-    if not is_strided or any(len(shape) != 4 or shape[2] % 2 or shape[3] != 3 for shape in shapes):
-        return None
-    if shapes[0][2] % 4 != 2 or sum(weights in item.inputs for item in model.operators) > 1:
-        return None
-    for shape in shapes:
-        shape[2:] = np.array([shape[2] // 2, 6])
-    struct.pack_into("<i", flat.data, flat.slot(options, STRIDE_W), 1)
-    return bytes(flat.data)

@@ -19,7 +19,9 @@ CONV_2D, DEPTHWISE_CONV_2D, DEQUANTIZE, FULLY_CONNECTED, QUANTIZE, BATCH_MATMUL 
 OPERATOR_CODES, SUBGRAPHS, SIGNATURES = 1, 2, 7  # of Model
 TENSORS, INPUTS, OUTPUTS, OPERATORS = range(4)  # of SubGraph
 OPTIONS, CUSTOM_OPTIONS = 4, 5  # of Operator
-ARG_MAX = 56
+SHAPE, _BUFFER = 0, 2  # of Tensor
+DATA = 0  # of Buffer
+PAD, ARG_MAX = 34, 56
 DETECTION_OPERATOR = "TFLite_Detection_PostProcess"
 """The one custom operator that LiteRT has built in."""
 GOOGLE_ENTRY, MEDIAPIPE_ENTRY = "TFLITE_METADATA", "DETECTOR_METADATA"
@@ -82,7 +84,7 @@ class LitertModel:
         self.data, self.flat = data, Flatbuffer(data)
         flat = self.flat
         self.subgraph = self._tables(flat.root, SUBGRAPHS)[0]
-        self._buffers = self._tables(flat.root, 4)
+        self.buffers = self._tables(flat.root, 4)
         self.tensors = list(map(self._tensor, self._tables(self.subgraph, TENSORS)))
         # A code stands in a byte, or in a later and wider field.
         kinds = self._tables(flat.root, OPERATOR_CODES)
@@ -109,8 +111,12 @@ class LitertModel:
         """Read one entry of the model's metadata, which is empty if it is absent."""
         if name not in self._entries:
             return b""
-        buffer = self._buffers[self.flat.number(self._entries[name], 1, "<I")]
-        return self.flat.numbers(buffer, 0, "u1").tobytes()
+        buffer = self.buffers[self.flat.number(self._entries[name], 1, "<I")]
+        return self.flat.numbers(buffer, DATA, "u1").tobytes()
+
+    def buffer_of(self, tensor: int) -> int:
+        """Give the position of the table that holds a tensor's data."""
+        return self.buffers[self.flat.number(self.tensors[tensor].table, _BUFFER, "<I")]
 
     @cached_property
     def detection_operator(self) -> StoredOperator | None:
@@ -172,10 +178,10 @@ class LitertModel:
 
     def _tensor(self, table: int) -> StoredTensor:
         """Read a tensor's shape and type, and whether it holds data."""
-        shape = self.flat.numbers(table, 0, "<i4")
+        shape = self.flat.numbers(table, SHAPE, "<i4")
         if len(shape) > _MOST_AXES or min(sides := tuple(shape.tolist()), default=0) < 0:
             raise ValueError("a tensor has an impossible shape")
-        held = self.flat.numbers(self._buffers[self.flat.number(table, 2, "<I")], 0, "u1")
+        held = self.flat.numbers(self.buffers[self.flat.number(table, _BUFFER, "<I")], DATA, "u1")
         return StoredTensor(table, sides, _DTYPES.get(self.flat.number(table, 1, "b")), len(held) > 0)
 
     def _tables(self, table: int, field: int) -> list[int]:

@@ -6,11 +6,11 @@ from detsdk.backends.litert.sparse import outline
 from detsdk.backends.sparse.plan import Subgraph
 from detsdk.export.c.pieces import Piece, edited_in_place
 from detsdk.export.c.plan import Adapter, Port, plan_for
-from detsdk.formats.litert.editing import extract_subgraph, with_delegated_attention, with_paired_pixels
-from detsdk.formats.litert.model import LitertModel, read_litert
+from detsdk.formats.litert.editing import extract_subgraph, with_delegated_attention
+from detsdk.formats.litert.model import DATA, LitertModel, read_litert
+from detsdk.formats.litert.pixel_pairs import with_paired_pixels
 from detsdk.spec import ModelSpec
 
-_BUFFERS, _BUFFER, _DATA = 4, 2, 0  # fields of Model, of Tensor and of Buffer
 _PAGE_BYTES = 4096
 
 
@@ -38,10 +38,10 @@ def _unread_weights(model: LitertModel, part: Subgraph) -> list[range]:
     """Find the large constants that `part` does not use. Pages that are never written to take no memory."""
     flat = model.flat
     operands = (index for position in part.nodes for index in model.operators[position].inputs)
-    used = {flat.number(model.tensors[index].table, _BUFFER, "<I") for index in operands}
+    used = set(map(model.buffer_of, operands))
     spans = []
-    for index, buffer in enumerate(flat.tables(flat.root, _BUFFERS)):
-        start, length = flat.child(buffer, _DATA) + 4, len(flat.numbers(buffer, _DATA, "u1"))
-        if index not in used and length >= 2 * _PAGE_BYTES:
+    for buffer in model.buffers:
+        start, length = flat.child(buffer, DATA) + 4, len(flat.numbers(buffer, DATA, "u1"))
+        if buffer not in used and length >= 2 * _PAGE_BYTES:
             spans.append(range(start, start + length))
     return spans
