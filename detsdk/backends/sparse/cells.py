@@ -79,12 +79,11 @@ class ChannelsLast:
     def places_above(self, name: str, scores: Array, cutoff: float) -> Indices:
         """Find the cells in which some channel stands for more than `cutoff`, or is NaN, so that it is reported."""
         scale, zero = self._quantisation[name]
-        if not scale and scores.max() <= cutoff:  # a level is often empty, and floats are slow to compare
+        highest_left_out = _quantised(cutoff, scale, zero) if scale else cutoff
+        if scores.max() <= highest_left_out:  # a level is often empty, and this is far quicker to tell
             return np.empty(0, np.intp)
-        is_high = scores > _quantised(cutoff, scale, zero) if scale else ~(scores <= cutoff)
+        is_high = scores > highest_left_out if scale else ~(scores <= cutoff)
         (high,) = is_high.ravel().nonzero()
-        if not len(high):
-            return high
         marked = np.zeros(scores.size // scores.shape[3], bool)
         marked[high // scores.shape[3]] = True
         return marked.nonzero()[0]
@@ -129,19 +128,22 @@ def _lines_near(chosen: Indices, reach: int, count: int) -> Indices:
 
 
 def _patches_around(features: Array, places: Indices, side: int, batch: int) -> tuple[Array, Indices]:
-    """Copy square patches as (runs, batch, side, side, C), and say where each of `places` is among their cells.
+    """Copy square patches as (runs, batch, side, side, C), and say where each of `places` is among their cells."""
+    _, height, width, depth = features.shape
+    corners, window, inside = _patch_layout(height, width, side)
+    cells = (corners.take(places, 0) + window).ravel()
+    patches = np.zeros((-(-len(places) // batch), batch, side, side, depth), features.dtype)
+    patches.reshape(-1, depth)[: len(cells)] = features.reshape(-1, depth).take(cells, 0)
+    return patches, inside.take(places) + np.arange(0, len(cells), side**2)
+
+
+@lru_cache(maxsize=64)
+def _patch_layout(height: int, width: int, side: int) -> tuple[Indices, Indices, Indices]:
+    """Give the corner of each cell's patch, a patch's places from its corner, and each cell's place in its patch.
 
     A patch by the edge is moved inwards, so that its padding is the map's own.
     """
-    _, height, width, depth = features.shape
-    cells, centres = places, np.arange(0, len(places) * side**2, side**2)
-    if side > 1:
-        y, x = np.divmod(places, width)
-        top = np.minimum(np.maximum(y - side // 2, 0), height - side)
-        left = np.minimum(np.maximum(x - side // 2, 0), width - side)
-        window = [row * width + column for row in range(side) for column in range(side)]
-        cells = np.add.outer(top * width + left, window).ravel()
-        centres += (y - top) * side + (x - left)
-    patches = np.zeros((-(-len(places) // batch), batch, side, side, depth), features.dtype)
-    patches.reshape(-1, depth)[: len(cells)] = features.reshape(-1, depth).take(cells, 0)
-    return patches, centres
+    y, x = np.divmod(np.arange(height * width), width)
+    top, left = (y - side // 2).clip(0, height - side), (x - side // 2).clip(0, width - side)
+    window = np.add.outer(np.arange(side) * width, np.arange(side)).ravel()
+    return (top * width + left)[:, None], window, (y - top) * side + (x - left)
