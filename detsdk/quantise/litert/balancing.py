@@ -3,6 +3,7 @@
 The convolution that makes the tensor takes the gains in, and those that read it take them out again.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,6 +18,9 @@ _FOR_DEPTHWISE, _FOR_DENSE = 0.9, 0.5
 # A gate costs two more passes once its input is amplified. That is paid only where rounding takes this share of
 # the deviation of the next convolution's result, and the gains take much of that away.
 _HARMFUL_NOISE, _WORTHWHILE_CUT = 0.04, 1.3
+# Behind a depthwise reader, that share may be all of one or two channels that are nearly dead, and the passes round
+# the others again. So there the gains must remove this share of the variance, for each value to a pixel of the canvas.
+_DEPTHWISE_PRICE = 0.006
 _KEEPS_GAINS = ("MAX_POOL_2D", "PAD")
 
 
@@ -39,7 +43,7 @@ def balance(graph: Graph, observed: Mapping[Tensor, Observed]) -> tuple[list[Ten
     chosen = [
         (chain, inverse_gains)
         for chain, inverse_gains in chosen
-        if not chain.gate or _is_worth_balancing(chain, inverse_gains, observed)
+        if not chain.gate or _is_worth_balancing(chain, inverse_gains, observed, graph.input)
     ]
     gate_inputs = []
     for chain, inverse_gains in chosen:
@@ -105,24 +109,28 @@ def _inverse_gains(chain: _Chain, observed: Mapping[Tensor, Observed]) -> Array:
     return np.ceil(255 * np.clip((peaks / max(peaks.max(), 1e-6)) ** power, 1 / 255, 1)) / 255
 
 
-def _is_worth_balancing(chain: _Chain, inverse_gains: Array, observed: Mapping[Tensor, Observed]) -> bool:
+def _is_worth_balancing(
+    chain: _Chain, inverse_gains: Array, observed: Mapping[Tensor, Observed], image: Tensor
+) -> bool:
     """True if amplifying cuts enough rounding noise to justify an extra MUL before a SiLU or a Hardswish."""
     low, high = observed[chain.producer.output].extremes
+    values_a_pixel = math.prod(chain.producer.output.shape) / math.prod(image.shape[:3])
 
-    def noise(step_sizes: Array) -> float:
-        ratios = []
-        for reader in chain.readers:
-            weights = np.asarray(reader.inputs[1].data)
-            axes = (1, 2, 3) if reader.kind == "CONV_2D" else (0, 1, 2)
-            variances = np.square(weights * step_sizes).sum(axis=axes) / 12
-            ratios.append(
-                np.mean(variances / (observed[reader.output].channel_variances + variances + 1e-12))
-            )
-        return float(np.sqrt(max(ratios)))
+    def is_helped(reader: Operator) -> bool:
+        # Without gains, the grid leaves out the negative tail, which the gate shuts off.
+        steps = np.array((high - max(low, -5)) / 255), inverse_gains * (high - low) / 255
+        before, after = (_noise(reader, step_sizes, observed[reader.output]) for step_sizes in steps)
+        price = 0 if reader.kind == "CONV_2D" else _DEPTHWISE_PRICE * values_a_pixel
+        return before > max(_HARMFUL_NOISE, _WORTHWHILE_CUT * after) and before**2 - after**2 > price
 
-    # Without gains, the grid leaves out the negative tail, which the gate shuts off.
-    before, after = noise(np.array((high - max(low, -5)) / 255)), noise(inverse_gains * (high - low) / 255)
-    return before > max(_HARMFUL_NOISE, _WORTHWHILE_CUT * after)
+    return any(map(is_helped, chain.readers))
+
+
+def _noise(reader: Operator, step_sizes: Array, result: Observed) -> float:
+    """Give the share of the deviation of a convolution's `result` that comes of rounding its input to these steps."""
+    axes = (1, 2, 3) if reader.kind == "CONV_2D" else (0, 1, 2)
+    variances = np.square(np.asarray(reader.inputs[1].data) * step_sizes).sum(axis=axes) / 12
+    return float(np.sqrt(np.mean(variances / (result.channel_variances + variances + 1e-12))))
 
 
 def _scale(conv: Operator, position: int, factors: Array, axis: int) -> None:
