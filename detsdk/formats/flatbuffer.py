@@ -62,12 +62,21 @@ class Flatbuffer:
         return self.data[position + 4 : position + 4 + self._at(position, "<I")].decode()
 
     def set_vector(self, table: int, field: int, values: Array) -> None:
-        """Point a field that is present to a new vector. That goes at the end, since offsets lead only forwards."""
+        """Point a field that is present to a new vector."""
+        padding = bytes(-(len(self.data) + 4) % _WIDEST_ALIGNMENT)
+        self._append(table, field, padding, struct.pack("<I", len(values)) + values.tobytes())
+
+    def set_table(self, table: int, field: int, vtable: bytes, content: bytes) -> None:
+        """Point a field that is present to a new table, whose `content` starts with the length of its `vtable`."""
+        self._append(table, field, bytes(-(len(self.data) + len(vtable)) % 4) + vtable, content)
+
+    def _append(self, table: int, field: int, before: bytes, target: bytes) -> None:
+        """Point a field to `target`. That goes at the end, since offsets lead only forwards."""
         assert isinstance(self.data, bytearray)
-        self.data += bytes(-(len(self.data) + 4) % _WIDEST_ALIGNMENT)
+        self.data += before
         slot = self.slot(table, field)
         struct.pack_into("<I", self.data, slot, len(self.data) - slot)
-        self.data += struct.pack("<I", len(values)) + values.tobytes()
+        self.data += target
 
     def _at(self, position: int, form: str) -> Any:
         """Read one number at `position`."""

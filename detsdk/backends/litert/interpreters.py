@@ -10,6 +10,7 @@ from detsdk.arrays import Array
 from detsdk.backends.quiet import native_stderr_captured
 from detsdk.errors import InferenceError
 from detsdk.extras import require
+from detsdk.formats.litert.joins import with_joins_by_rows
 
 litert = require("ai_edge_litert", "litert")
 Interpreter = require("ai_edge_litert.interpreter", "litert").Interpreter
@@ -25,7 +26,8 @@ _announced = threading.Event()
 class _SizedInterpreter:
     """One interpreter, and the shape that it is ready for."""
 
-    def __init__(self, data: bytes, threads: int) -> None:
+    def __init__(self, data: bytes, threads: int, is_resizable: bool = True) -> None:
+        self.is_resizable = is_resizable
         self.interpreter: Any = Interpreter(model_content=data, num_threads=threads)
         self.input = self.interpreter.get_input_details()[0]["index"]
         self.outputs = [output["index"] for output in self.interpreter.get_output_details()]
@@ -47,9 +49,15 @@ class _SizedInterpreter:
 class InterpreterPool:
     """Runs one model for any number of threads and shapes, reusing the interpreters that are idle."""
 
-    def __init__(self, data: bytes, threads: int, takes_pairs: bool = False) -> None:
-        """Set `takes_pairs` for a model from `with_paired_pixels`. Callers still give it plain pixels."""
-        self.data, self.threads, self.takes_pairs = data, threads, takes_pairs
+    def __init__(
+        self, data: bytes, threads: int, takes_pairs: bool = False, joins_rows: bool = False
+    ) -> None:
+        """Set `takes_pairs` for a model from `with_paired_pixels`. Callers still give it plain pixels.
+
+        With `joins_rows`, the first shape, which is a video's only one, runs `with_joins_by_rows`. Such an interpreter
+        cannot be resized, and a new one takes twice as long as that, so further shapes do without.
+        """
+        self.data, self.threads, self.takes_pairs, self._joins_rows = data, threads, takes_pairs, joins_rows
         self._idle: list[_SizedInterpreter] = []
         self._lock = threading.Lock()  # for taking from it; appending needs none
         self._seen: set[tuple[int, ...]] = set()
@@ -87,7 +95,12 @@ class InterpreterPool:
                     return ready
             spare = None if self._has_room_for(shape) else self._idle.pop(0)
             self._seen.add(shape)
-        ready = spare or _SizedInterpreter(self.data, self.threads)
+        if self._joins_rows and self._seen == {shape}:
+            ready = _SizedInterpreter(
+                with_joins_by_rows(self.data, shape[2]), self.threads, is_resizable=False
+            )
+        else:
+            ready = spare if spare and spare.is_resizable else _SizedInterpreter(self.data, self.threads)
         ready.resize(shape)
         return ready
 

@@ -52,13 +52,9 @@ def with_delegated_attention(model: LitertModel) -> LitertModel:
     if not products:
         return model
     flat = Flatbuffer(bytearray(model.data))
-    flat.data += bytes(-len(flat.data) % 4) + _ADJOINT_FIELDS
-    options = len(flat.data)
-    flat.data += _ADJOINT_TABLE
     for product in products:
         struct.pack_into("B", flat.data, flat.slot(product.table, _OPTIONS_TYPE), _BATCH_MATMUL_OPTIONS)
-        slot = flat.slot(product.table, OPTIONS)
-        struct.pack_into("<I", flat.data, slot, options - slot)
+        flat.set_table(product.table, OPTIONS, _ADJOINT_FIELDS, _ADJOINT_TABLE)
     code = flat.tables(flat.root, OPERATOR_CODES)[flat.number(products[0].table, _CODE_INDEX, "<I")]
     for field, kind, value in (
         (0, "b", BATCH_MATMUL),

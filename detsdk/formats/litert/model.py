@@ -21,7 +21,7 @@ TENSORS, INPUTS, OUTPUTS, OPERATORS = range(4)  # of SubGraph
 OPTIONS, CUSTOM_OPTIONS = 4, 5  # of Operator
 SHAPE, _BUFFER = 0, 2  # of Tensor
 DATA = 0  # of Buffer
-PAD, ARG_MAX = 34, 56
+CONCATENATION, PAD, ARG_MAX = 2, 34, 56
 DETECTION_OPERATOR = "TFLite_Detection_PostProcess"
 """The one custom operator that LiteRT has built in."""
 GOOGLE_ENTRY, MEDIAPIPE_ENTRY = "TFLITE_METADATA", "DETECTOR_METADATA"
@@ -117,6 +117,10 @@ class LitertModel:
     def buffer_of(self, tensor: int) -> int:
         """Give the position of the table that holds a tensor's data."""
         return self.buffers[self.flat.number(self.tensors[tensor].table, _BUFFER, "<I")]
+
+    def readers_of(self, tensor: int) -> list[StoredOperator]:
+        """List the operators that read a tensor."""
+        return [operator for operator in self.operators if tensor in operator.inputs]
 
     @cached_property
     def detection_operator(self) -> StoredOperator | None:

@@ -37,7 +37,7 @@ def with_paired_pixels(model: LitertModel) -> bytes | None:
         not is_strided
         or width % 2
         or model.tensors[weights].shape[3] != 3
-        or len(_readers(model, weights)) > 1
+        or len(model.readers_of(weights)) > 1
     ):
         return None
     flat, taps = Flatbuffer(bytearray(model.data)), window.kernel[1]
@@ -64,16 +64,12 @@ def _path_to_stem(model: LitertModel) -> list[StoredOperator]:
         if image not in operator.inputs:
             continue
         path.append(operator)
-        if operator.inputs[0] != image or len(_readers(model, image)) > 1:
+        if operator.inputs[0] != image or len(model.readers_of(image)) > 1:
             return []
         if operator.code not in (QUANTIZE, DEQUANTIZE, PAD):
             return path if operator.code == CONV_2D and model.tensors[image].shape[3] == 3 else []
         (image,) = operator.outputs
     return []
-
-
-def _readers(model: LitertModel, tensor: int) -> list[StoredOperator]:
-    return [operator for operator in model.operators if tensor in operator.inputs]
 
 
 def _can_widen(model: LitertModel, pad: StoredOperator, weights: int) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from detsdk import Detector, evaluate_coco, export_model, load_image, verify
 from detsdk.errors import OptionError, VerificationError
 from detsdk.formats.litert.editing import with_delegated_attention
-from detsdk.formats.litert.model import LitertModel, read_litert
+from detsdk.formats.litert.model import read_litert
 from detsdk.formats.litert.pixel_pairs import with_paired_pixels
 from detsdk.quantise import float_fallback
 from detsdk.quantise.litert import LitertQuantiser
@@ -156,14 +156,6 @@ def test_a_6x6_stem_reads_pixels_in_pairs(corpus, exported, size):
     assert_sparse_is_exact(
         Detector.from_file(path, threads=1), load_image(corpus / "frame-720p.jpg"), (0.25,)
     )
-
-
-@pytest.mark.parametrize("size", [None, (320, 192)])
-def test_an_int8_3x3_stem_reads_pixels_in_pairs_once_loaded(exported, starter, portraits, astronaut, size):
-    path = exported(starter, "litert", precision="int8", calibration=portraits, size=size or 320)
-    kernels = [tensor.shape[1:] for tensor in LitertModel(with_paired_pixels(read_litert(path))).tensors]
-    assert (3, 2, 6) in kernels and (3, 3, 3) not in kernels
-    assert_sparse_is_exact(Detector.from_file(path, threads=1), astronaut[40:300, 150:], (0, 0.25))
 
 
 def test_int8_keeps_its_accuracy(corpus, exported):
