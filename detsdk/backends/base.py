@@ -64,6 +64,8 @@ class InputInfo:
     """Set where the runtime or the file itself settles it."""
     quantised: bool = False
     """Set where its bytes stand for 0 to 1, so that it takes the channel order that its family does."""
+    reverses_channels: bool = False
+    """Set where the backend takes them in the other order than its file does, which saves converting BGR."""
 
     @property
     def channels_last(self) -> bool:

@@ -12,7 +12,7 @@ from detsdk.backends.litert.interpreters import InterpreterPool
 from detsdk.formats.litert.editing import extract_subgraph
 from detsdk.formats.litert.joins import with_joins_by_rows
 from detsdk.formats.litert.model import CONCATENATION, LitertModel
-from detsdk.formats.litert.pixel_pairs import with_paired_pixels
+from detsdk.formats.litert.stem import with_paired_pixels, with_reversed_channels
 from detsdk.graph.builder import GraphBuilder
 from detsdk.graph.edit import set_size
 from detsdk.graph.litert.file import serialised
@@ -81,6 +81,15 @@ def test_any_stem_is_left_alone_or_gives_the_same(kernel, stride, padding, preci
     data, image = written(stem(kernel, stride, padding), precision), pixels(12, 20, precision)
     paired = with_paired_pixels(LitertModel(data))
     assert_same_result(data, image, paired or data, image.reshape(1, 12, 10, 6) if paired else image)
+
+
+@pytest.mark.parametrize("window", [(3, 2, 1), (6, 2, 2), (5, 1, 2)])
+def test_an_int8_stem_takes_bgr(window):
+    data, image = written(stem(*window), "int8"), pixels(12, 20, "int8")
+    model = LitertModel(data)
+    paired = with_paired_pixels(model)
+    fed = image[..., ::-1].reshape(1, 12, -1, 6 if paired else 3)
+    assert_same_result(data, image, with_reversed_channels(model, paired or data), fed)
 
 
 def block(depths=(4, 4, 4), padding=1, kernel=1, **reader):

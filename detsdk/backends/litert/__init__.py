@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,7 @@ from detsdk.errors import DeviceError, InferenceError, ModelFileError, Unsupport
 from detsdk.formats.flatbuffer import DAMAGE
 from detsdk.formats.litert.editing import with_delegated_attention
 from detsdk.formats.litert.model import LitertModel, TensorInfo, read_litert
-from detsdk.formats.litert.pixel_pairs import with_paired_pixels
+from detsdk.formats.litert.stem import with_paired_pixels, with_reversed_channels
 from detsdk.formats.metadata import read_side_file
 from detsdk.formats.model_file import ModelFile
 
@@ -77,12 +78,14 @@ class LitertBackend(Backend):
             [side or free for side in self.input.shape]
             for free in _CHECKED_SIDES[: 1 + (None in self.input.shape)]
         ]
-        paired = None
+        paired = for_bgr = None
         if model.is_ours and not on_gpu:
             with suppress(*DAMAGE):  # which LiteRT will name
                 self._model = model = with_delegated_attention(model)
                 paired = with_paired_pixels(model)
-        data = paired or model.data
+                for_bgr = with_reversed_channels(model, paired or model.data)
+        data = for_bgr or paired or model.data
+        self.input = replace(self.input, reverses_channels=bool(for_bgr))
         check_in_subprocess(
             data, [[*shape[:2], shape[2] // 2, 6] if paired else shape for shape in shapes], path.name
         )

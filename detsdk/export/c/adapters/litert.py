@@ -8,7 +8,7 @@ from detsdk.export.c.pieces import Piece, edited_in_place
 from detsdk.export.c.plan import Adapter, Port, plan_for
 from detsdk.formats.litert.editing import extract_subgraph, with_delegated_attention
 from detsdk.formats.litert.model import DATA, LitertModel, read_litert
-from detsdk.formats.litert.pixel_pairs import with_paired_pixels
+from detsdk.formats.litert.stem import with_paired_pixels
 from detsdk.spec import ModelSpec
 
 _PAGE_BYTES = 4096

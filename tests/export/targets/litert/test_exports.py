@@ -10,7 +10,7 @@ from detsdk import Detector, evaluate_coco, export_model, load_image, verify
 from detsdk.errors import OptionError, VerificationError
 from detsdk.formats.litert.editing import with_delegated_attention
 from detsdk.formats.litert.model import read_litert
-from detsdk.formats.litert.pixel_pairs import with_paired_pixels
+from detsdk.formats.litert.stem import with_paired_pixels
 from detsdk.quantise import float_fallback
 from detsdk.quantise.litert import LitertQuantiser
 from tests.export.targets.litert.stock import is_all_delegated, run_stock, unpacked
@@ -26,7 +26,8 @@ def path(request, exported, starter, portraits):
 def assert_sparse_is_exact(detector, image, confidences):
     """On stock LiteRT, which runs the file as it is, with no part left out and no pixels paired."""
     tensor, _ = detector.preprocess(image)
-    _, whole = run_stock(detector.path.read_bytes(), tensor)
+    as_rgb = tensor[..., ::-1] if detector.backend.input.reverses_channels else tensor
+    _, whole = run_stock(detector.path.read_bytes(), as_rgb)
     as_loaded = with_delegated_attention(read_litert(detector.path)).data
     assert is_all_delegated(run_stock(as_loaded, tensor)[0])
     counts = []

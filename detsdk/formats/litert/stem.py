@@ -1,8 +1,4 @@
-"""Edits a model's bytes so that its stem reads two pixels as one of six channels.
-
-On three channels, a convolution's time goes by the tap, and a stem of stride 2 then has fewer taps. A file for any
-canvas cannot say this itself, since a RESHAPE holds a size.
-"""
+"""Edits the first convolution in a model's bytes, so that it takes the picture in a form that is faster."""
 
 import struct
 
@@ -27,7 +23,11 @@ _LEFT_AND_RIGHT = slice(4, 6)  # of PAD's widths, which are a pair for each axis
 
 
 def with_paired_pixels(model: LitertModel) -> bytes | None:
-    """Give the model for an input viewed as (height, width / 2, 6), or None if its stem does not allow that."""
+    """Give the model for an input viewed as (height, width / 2, 6), or None if its stem does not allow that.
+
+    On three channels, a convolution's time goes by the tap, and a stem of stride 2 then has fewer taps. A file for any
+    canvas cannot say this itself, since a RESHAPE holds a size.
+    """
     if not (path := _path_to_stem(model)):
         return None
     *before, stem = path
@@ -54,6 +54,18 @@ def with_paired_pixels(model: LitertModel) -> bytes | None:
     for tensor, count in pairs.items():
         flat.numbers(model.tensors[tensor].table, SHAPE, "<i4")[2:] = count, 6
     struct.pack_into("<i", flat.data, flat.slot(flat.child(stem.table, OPTIONS), STRIDE_W), 1)
+    return bytes(flat.data)
+
+
+def with_reversed_channels(model: LitertModel, data: bytes) -> bytes | None:
+    """Edit `data`, which is `model` or has its pixels paired, to take BGR for RGB. None unless the stem is int8."""
+    if not (path := _path_to_stem(model)):
+        return None
+    weights, flat = path[-1].inputs[1], Flatbuffer(bytearray(data))
+    if model.tensors[weights].dtype != "int8" or model.tensors[weights].shape[3] != 3:
+        return None
+    taps = _values(model, flat, weights).reshape(-1, 3)
+    taps[:] = taps[:, ::-1]
     return bytes(flat.data)
 
 
