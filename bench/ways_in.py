@@ -58,29 +58,24 @@ def _large_jpegs(workspace: Workspace) -> Iterator[Row]:
 
 
 def _mixed_shapes(workspace: Workspace) -> Iterator[Row]:
-    """One pass of a new detector, against the same files on detectors that each see one canvas alone."""
-    paths, new = (
-        list_images(workspace.corpus / "coco/images"),
-        partial(workspace.detector, MODEL, "litert", "int8"),
-    )
+    """Three passes of a new detector, against the same files on warm detectors that each see one canvas alone."""
+    paths = list_images(workspace.corpus / "coco/images")
+    new = partial(workspace.detector, MODEL, "litert", "int8")
     mixed, by_canvas = new(), {}
     canvases = [mixed.preprocess(path)[1].canvas for path in paths]
     for path, canvas in zip(paths, canvases, strict=True):
         if canvas not in by_canvas:
             by_canvas[canvas] = new()
             by_canvas[canvas].detect(path)
-    results, seconds = detect_many(mixed, paths), np.zeros(2)
-    # In another order, since a file that has just been decoded decodes faster again.
-    for path, canvas in reversed(list(zip(paths, canvases, strict=True))):
-        started = time.perf_counter()
-        assert next(results).error is None
-        between = time.perf_counter()
-        by_canvas[canvas].detect(path)
-        seconds += between - started, time.perf_counter() - between
-    ours, theirs = seconds * 1000 / len(paths)
-    yield _row(
-        f"{len(paths)} photographs on {len(by_canvas)} canvases, int8",
-        ours,
-        "Each on a detector for its canvas",
-        theirs,
-    )
+    against = "Each on a detector for its canvas"
+    for way in (f"{len(paths)} photographs on {len(by_canvas)} canvases, int8", "A second pass", "A third"):
+        results, seconds = detect_many(mixed, paths), np.zeros(2)
+        # In another order, since a file that has just been decoded decodes faster again.
+        for path, canvas in reversed(list(zip(paths, canvases, strict=True))):
+            started = time.perf_counter()
+            assert next(results).error is None
+            between = time.perf_counter()
+            by_canvas[canvas].detect(path)
+            seconds += between - started, time.perf_counter() - between
+        ours, theirs = seconds * 1000 / len(paths)
+        yield _row(way, ours, against, theirs)

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -17,9 +18,10 @@ Interpreter = require("ai_edge_litert.interpreter", "litert").Interpreter
 
 USUAL_SHAPES = 2
 """How many shapes of input are always kept ready: landscape and portrait."""
-# A change of shape takes as long as a small model's run, so more are kept for a folder of photographs. Each holds a
+# A change of shape takes a third of a small model's run, so more are kept for a folder of photographs. Each holds a
 # copy of the weights, and some 50 bytes a pixel. These limits allow YOLO11n at int8 about ten canvases, in 200 MB.
 _MOST_IDLE_WEIGHTS, _MOST_IDLE_PIXELS = 32_000_000, 3_000_000
+_RUNS_FOR_AN_INTERPRETER = 6  # with its fresh memory, a new one takes about as long as so many changes
 _announced = threading.Event()
 
 
@@ -55,12 +57,12 @@ class InterpreterPool:
         """Set `takes_pairs` for a model from `with_paired_pixels`. Callers still give it plain pixels.
 
         With `joins_rows`, the first shape, which is a video's only one, runs `with_joins_by_rows`. Such an interpreter
-        cannot be resized, and a new one takes twice as long as that, so further shapes do without.
+        cannot be resized, and a new one takes several times as long as that, so further shapes do without.
         """
         self.data, self.threads, self.takes_pairs, self._joins_rows = data, threads, takes_pairs, joins_rows
         self._idle: list[_SizedInterpreter] = []
         self._lock = threading.Lock()  # for taking from it; appending needs none
-        self._seen: set[tuple[int, ...]] = set()
+        self._runs: Counter[tuple[int, ...]] = Counter()
 
     def run(self, tensor: Array) -> list[Array]:
         """Give all outputs as they are stored, in the model's order."""
@@ -87,15 +89,17 @@ class InterpreterPool:
         return results
 
     def _take(self, shape: tuple[int, ...]) -> _SizedInterpreter:
-        """Take the idle interpreter that last ran this shape. Failing that, resize a new one or the longest idle."""
+        """Take the idle interpreter that last ran this shape. Failing that, resize a new one or the least used."""
         with self._lock:
+            self._runs[shape] += 1
             for ready in self._idle:
                 if ready.shape == shape:
                     self._idle.remove(ready)
                     return ready
-            spare = None if self._has_room_for(shape) else self._idle.pop(0)
-            self._seen.add(shape)
-        if self._joins_rows and self._seen == {shape}:
+            spare = None
+            if not self._has_room_for(shape):
+                self._idle.remove(spare := min(self._idle, key=lambda idle: self._runs[idle.shape]))
+        if self._joins_rows and len(self._runs) == 1:
             ready = _SizedInterpreter(
                 with_joins_by_rows(self.data, shape[2]), self.threads, is_resizable=False
             )
@@ -105,8 +109,8 @@ class InterpreterPool:
         return ready
 
     def _has_room_for(self, shape: tuple[int, ...]) -> bool:
-        """True if `shape` may have an interpreter of its own. Beyond the usual ones, it must have come before."""
+        """True if `shape` may have an interpreter of its own. Beyond the usual ones, it must keep coming."""
         shapes = [shape, *(ready.shape for ready in self._idle)]
         pixels = sum(math.prod(each[:3]) for each in shapes) * (1 + self.takes_pairs)
         fits = len(shapes) * len(self.data) <= _MOST_IDLE_WEIGHTS and pixels <= _MOST_IDLE_PIXELS
-        return len(shapes) <= USUAL_SHAPES or (fits and shape in self._seen)
+        return len(shapes) <= USUAL_SHAPES or (fits and self._runs[shape] >= _RUNS_FOR_AN_INTERPRETER)
