@@ -1,6 +1,7 @@
 """One way to detect, in a process and perhaps an environment of its own, on one thread.
 
 python peer.py KIND MODEL IMAGE: for each line on stdin, it detects once and prints the number found.
+    IMAGE is decoded once, unless KIND ends with :path, :imread or :load_image, which say how to give it each time.
 python peer.py export MODEL FORMAT HEIGHT [PICTURES]: Ultralytics' own export, at int8 if given a folder.
 """
 
@@ -117,6 +118,17 @@ def opencv(path: str) -> Count:
     return count
 
 
+def reader(reading: str, path: str) -> Callable[[], object]:
+    if reading == "load_image":
+        from detsdk import load_image
+
+        return partial(load_image, path)
+    if reading == "imread":
+        return partial(cv2.imread, path)
+    given = path if reading == "path" else cv2.imread(path)
+    return lambda: given
+
+
 def letterboxed(frame: np.ndarray) -> np.ndarray:
     return cv2.copyMakeBorder(
         cv2.resize(frame, (640, 360)), 140, 140, 0, 0, cv2.BORDER_CONSTANT, value=(114,) * 3
@@ -130,6 +142,7 @@ elif __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr
     cv2.setNumThreads(1)
     kinds = {"detsdk": detsdk, "yolov5": yolov5, "ultralytics": ultralytics, "opencv": opencv}
-    count, frame = kinds[kind](model), cv2.imread(image)
+    kind, _, reading = kind.partition(":")
+    count, read = kinds[kind](model), reader(reading, image)
     for _ in sys.stdin:
-        print(count(frame), file=answers, flush=True)
+        print(count(read()), file=answers, flush=True)

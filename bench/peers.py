@@ -23,7 +23,7 @@ def table(
     workspace: Workspace, subjects: list[Subject], chart: Path | None = None
 ) -> Iterator[tuple[object, ...]]:
     yield "Run by", "Canvas", "Found", "ms", "Relative time", "First detection, s", "Installed, MB"
-    commands = _commands(workspace, subjects)
+    commands = _commands(subjects, workspace.frame)
     first = [np.median([_seconds_to_first_answer(command) for _ in range(STARTS)]) for command in commands]
     found, times = timed(workspace, subjects)
     for (name, canvas, python, _, _, packages), count, ms, seconds in zip(
@@ -38,20 +38,20 @@ def table(
         )
 
 
-def timed(workspace: Workspace, subjects: list[Subject]) -> tuple[list[int], list[float]]:
-    """How many objects each subject finds in the frame, and its median milliseconds, as they take turns."""
+def timed(
+    workspace: Workspace, subjects: list[Subject], image: Path | None = None
+) -> tuple[list[int], list[float]]:
+    """How many objects each subject finds in `image` or the frame, and its median milliseconds, as they take turns."""
     with ExitStack() as running:
         asks = [
             partial(_ask, running.enter_context(_started(command)))
-            for command in _commands(workspace, subjects)
+            for command in _commands(subjects, image or workspace.frame)
         ]
         return [ask() for ask in asks], race(asks, workspace.rounds)
 
 
-def _commands(workspace: Workspace, subjects: list[Subject]) -> list[list[object]]:
-    return [
-        [python, HERE / "peer.py", kind, model, workspace.frame] for _, _, python, kind, model, _ in subjects
-    ]
+def _commands(subjects: list[Subject], image: Path) -> list[list[object]]:
+    return [[python, HERE / "peer.py", kind, model, image] for _, _, python, kind, model, _ in subjects]
 
 
 def _started(command: list[object]) -> subprocess.Popen[bytes]:

@@ -1,5 +1,6 @@
 """YOLO11n on one thread, through the ways in that are not one export and one array. Each pair takes turns."""
 
+import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import cv2
 import numpy as np
 
+from bench.peers import timed
 from bench.timing import race
 from bench.workspace import Workspace
 from bench.yardstick import forward_pass
@@ -44,17 +46,20 @@ def _against_the_yardstick(workspace: Workspace) -> Iterator[Row]:
 
 
 def _large_jpegs(workspace: Workspace) -> Iterator[Row]:
-    """What is left of decoding is the entropy code, so the gain depends on the file's bytes."""
-    detector = workspace.detector(MODEL, "litert", "int8")
+    """What is left of decoding is the entropy code, so the gain depends on the file's bytes.
+
+    Each way has a process of its own, since the time to allocate a whole picture depends on what else has been freed.
+    """
+    model = workspace.export(MODEL, "litert", "int8")
+    whole = {"imread": "`cv2.imread` first", "load_image": "`load_image` first"}
+    subjects = [(way, "", sys.executable, f"detsdk:{way}", model, []) for way in ("path", *whole)]
     for path in (workspace.large_jpeg("enlarged"), workspace.large_jpeg("collage")):
-        calls = [partial(detector.detect, path), lambda path=path: detector.detect(load_image(path))]
-        ours, whole = race(calls, workspace.rounds // 2)
-        yield _row(
+        way, (ours, *theirs) = (
             f"A 12-megapixel JPEG of {path.stat().st_size / 1e6:.1f} MB, int8",
-            ours,
-            "Decoding all of it",
-            whole,
+            timed(workspace, subjects, path)[1],
         )
+        for against, other in zip(whole.values(), theirs, strict=True):
+            yield _row(way, ours, against, other)
 
 
 def _mixed_shapes(workspace: Workspace) -> Iterator[Row]:
