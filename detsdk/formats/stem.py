@@ -1,22 +1,20 @@
 """Reads what a graph does to its input before the first layer that has weights."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from detsdk.arrays import Array
 from detsdk.formats.model_file import ModelFile
 from detsdk.formats.ncnn_param import Param, read_param
+from detsdk.graph.proto import Constants, fed_inputs
 
 if TYPE_CHECKING:
     from onnx import GraphProto, NodeProto
 
 _PASSES_ON = ("Identity", "Cast", "Transpose", "QuantizeLinear", "DequantizeLinear")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")  # in the order of the first setting of ncnn's BinaryOp
-# By ONNX's number for a type: its dtype, and the field that holds it unless it is raw.
-_TYPES = {1: ("<f4", "float_data"), 6: ("<i4", "int32_data"), 7: ("<i8", "int64_data"), 10: ("<f2", None)}
-_MOST_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -54,19 +52,18 @@ def stem_of(file: ModelFile) -> Stem:
 
 def _onnx_stem(graph: "GraphProto") -> Stem:
     """Follow an ONNX graph's input through any arithmetic and swap of colours."""
-    tensors = {tensor.name: tensor for tensor in graph.initializer} | {
-        node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"
-    }
-    stem, value = Stem(), next((item.name for item in graph.input if item.name not in tensors), None)
+    constant = Constants(graph)
+    stem, value = Stem(), next((item.name for item in fed_inputs(graph)), None)
     for _ in graph.node:
         readers = [node for node in graph.node if value in node.input and node.op_type != "Shape"]
-        kernels = (tensors.get(node.input[1]) for node in readers if node.op_type == "Conv")
-        sides = (kernel.dims[-1] for kernel in kernels if kernel is not None and kernel.dims)
+        kernels = (constant.shape_of(node.input[1]) for node in readers if node.op_type == "Conv")
+        sides = (shape[-1] for shape in kernels if shape)
         stem = replace(stem, widest_kernel=max(sides, default=0))
         if len(readers) != 1:
             break
         (node,) = readers
-        terms = [_small(tensors.get(name)) for name in node.input if name != value]
+        others = (constant(name) for name in node.input if name != value)
+        terms = [np.empty(0) if term is None else term for term in others]
         if _reverses_channels(node, terms):
             stem = replace(stem, swaps_colours=not stem.swaps_colours)
         elif node.op_type in _ARITHMETIC and len(terms) == 1 and terms[0].size in (1, 3):
@@ -88,22 +85,10 @@ def _is_plain_convolution(node: "NodeProto") -> bool:
 
 def _reverses_channels(node: "NodeProto", terms: list[Array]) -> bool:
     """True for a Gather or a Slice that turns RGB into BGR."""
+    if node.op_type not in ("Gather", "Slice"):
+        return False
     listed = [item.ravel().tolist() for item in terms]
-    if node.op_type == "Gather":
-        return listed == [[2, 1, 0]]
-    return node.op_type == "Slice" and listed[2:] == [[1], [-1]]
-
-
-def _small(tensor: Any) -> Array:
-    """Read a constant of a few values. Anything else gives an empty array."""
-    if tensor is None or tensor.data_type not in _TYPES or np.prod(tensor.dims) > _MOST_VALUES:
-        return np.empty(0)
-    dtype, listed = _TYPES[tensor.data_type]
-    return (
-        np.frombuffer(tensor.raw_data, dtype)
-        if tensor.raw_data or not listed
-        else np.array(getattr(tensor, listed))
-    )
+    return listed == [[2, 1, 0]] if node.op_type == "Gather" else listed[2:] == [[1], [-1]]
 
 
 def _ncnn_stem(param: Param) -> Stem:

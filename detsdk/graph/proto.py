@@ -25,6 +25,13 @@ else:
     _spec.loader.exec_module(messages)
 
 _TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}  # the others have NumPy's names
+# By ONNX's number for a type: its dtype, the field that lists it unless it is raw, and the dtype of that list.
+_READABLE = {
+    1: ("<f4", "float_data", "<f4"),
+    6: ("<i4", "int32_data", "<i4"),
+    7: ("<i8", "int64_data", "<i8"),
+    10: ("<f2", "int32_data", "<u2"),
+}
 
 
 def tensor(array: Array, name: str) -> messages.TensorProto:
@@ -84,7 +91,7 @@ def fed_inputs(graph: messages.GraphProto) -> list[messages.ValueInfoProto]:
 
 
 class Constants:
-    """Reads a graph's float32 and int64 constants by name. Any other tensor gives None."""
+    """Reads a graph's constants by name. A tensor that is computed, external or of a rare type gives None."""
 
     def __init__(self, graph: messages.GraphProto) -> None:
         self._held = {item.name: item for item in graph.initializer}
@@ -94,10 +101,15 @@ class Constants:
 
     def __call__(self, name: str) -> Array | None:
         held = self._held.get(name)
-        if held is None or held.external_data or held.data_type not in (held.FLOAT, held.INT64):
+        if held is None or held.external_data or held.data_type not in _READABLE:
             return None
-        dtype, listed = ("<f4", held.float_data) if held.data_type == held.FLOAT else ("<i8", held.int64_data)
-        return (np.array(listed, dtype) if listed else np.frombuffer(held.raw_data, dtype)).reshape(held.dims)
+        dtype, field, listed_as = _READABLE[held.data_type]
+        stored = held.raw_data or np.array(getattr(held, field), listed_as).tobytes()
+        return np.frombuffer(stored, dtype).reshape(held.dims)
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """Give the shape of a constant of any type, or none if the tensor is computed."""
+        return tuple(self._held[name].dims) if name in self._held else ()
 
 
 class Wiring:
