@@ -14,10 +14,10 @@ from detsdk.pipeline.select import Selection
 from detsdk.runner import Runner
 from detsdk.verification import pictures
 from detsdk.verification.agreement import Agreement
-from detsdk.verification.head_errors import HeadErrors
+from detsdk.verification.head_errors import HeadErrors, stray_queries
 from detsdk.verification.head_table import are_comparable, head_table
 from detsdk.verification.matching import differences, mask_errors
-from detsdk.verification.tolerances import HALF_ARITHMETIC, MOST_QUERIES, TOLERANCES
+from detsdk.verification.tolerances import HALF_ARITHMETIC, MOST_QUERIES, TIED_QUERIES, TOLERANCES
 
 _USUAL_CONFIDENCE = 0.25
 _FEWEST_CANDIDATES, _MOST_DETECTIONS = 10, 100
@@ -28,11 +28,14 @@ def compare_exactly(reference: Runner, other: Runner, images: Sequence[Path], ag
     tolerance = TOLERANCES[agreement.precision]
     overall, straying, ties = HeadErrors(reference.spec), {}, {}
     masks: list[float] = []
+    strays: list[int] = []
     for name, picture in _named_pictures(reference, images):
         agreement.images += 1
         (expected, scores), (found, _) = (table_for(model, picture) for model in (reference, other))
         if are_comparable(expected, found):
             errors = HeadErrors(reference.spec).add(expected, found)
+            if reference.spec.queries:
+                strays.append(stray_queries(expected, found, tolerance.head))
             # One picture may give an anchor too little to judge its size by.
             failures = errors.failures(replace(tolerance, size=math.inf))
             # One other query moves all the rest a little, through their attention.
@@ -50,6 +53,8 @@ def compare_exactly(reference: Runner, other: Runner, images: Sequence[Path], ag
         first, failures = next(iter(straying.items()))
         summary = f"The heads stray on {len(straying)} of {agreement.images} images, first on {first}."
         agreement.failures += [summary, *failures]
+    elif strays and min(strays) > math.ceil(TIED_QUERIES * reference.spec.queries):
+        agreement.failures.append(f"On every image, {min(strays)} or more of the queries have no match.")
     if overall.pictures:
         agreement.head_error = overall.worst
         agreement.failures = agreement.failures or overall.failures(tolerance)

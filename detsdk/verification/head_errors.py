@@ -75,6 +75,18 @@ def tables_agree(expected: Sequence[Array], found: Sequence[Array], spec: ModelS
     )
 
 
+def stray_queries(expected: Sequence[Array], found: Sequence[Array], limit: float) -> int:
+    """Count one picture's queries that none of the other model's is within `limit` of, for the model that has more.
+
+    On a flat picture many are alike, so a few sound ones can match all of the other's.
+    """
+    (first,), (second,) = expected, found
+    return max(
+        int(np.count_nonzero(~(np.abs(_nearest_rows(own, other) - own) <= limit).all(axis=2)))
+        for own, other in ((first, second), (second, first))
+    )
+
+
 def _nearest_rows(expected: Array, found: Array) -> Array:
     """Pick for each of the `expected` queries the most alike of those `found`. Both are (1, query, column)."""
     distances = (np.nan_to_num(np.abs(found[0] - row).sum(axis=1), nan=np.inf) for row in expected[0])

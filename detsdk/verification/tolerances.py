@@ -9,6 +9,8 @@ MOST_QUERIES = 0.75
 
 Its queries start from the best cells, in order. Where two nearly tie, a last bit decides, and those queries differ.
 """
+TIED_QUERIES = 0.02
+"""The share of them that may stray in every picture, at float32. A tie costs one or two of 300, and in few pictures."""
 _FEW_ROWS = 3  # the limits on root mean square error are set for whole heads
 _FEW_ROWS_SIZE = 0.2
 

@@ -106,6 +106,19 @@ def test_verification_ignores_the_order_of_queries(tmp_path):
     assert agreement.passed and agreement.head_error < 1e-5
 
 
+@pytest.mark.parametrize(("faulty", "passes"), [(1, True), (4, False)])
+def test_a_fault_in_the_last_queries_is_more_than_a_tie(tmp_path, faulty, passes):
+    first, model = save(tmp_path / "a.onnx", "raw"), onnx.load(tmp_path / "a.onnx")
+    next(node for node in model.graph.node if node.output == ["logits"]).input[1] = "uneven"
+    bias = np.full((QUERIES, 3), -1, np.float32)
+    bias[-faulty:] = -2
+    model.graph.initializer.append(onnx.numpy_helper.from_array(bias, "uneven"))
+    onnx.save(model, tmp_path / "b.onnx")
+    agreement = verify(first, tmp_path / "b.onnx")
+    assert agreement.passed == passes
+    assert passes or "of the queries have no match" in agreement.failures[0]
+
+
 @pytest.mark.parametrize("weights", ["to_boxes", "to_classes", "w5", "pick"])
 def test_verification_and_the_stored_check_see_changed_weights(tmp_path, weights):
     change = {weights: {"pick": -1, "w5": 1.5}.get(weights, 1.05)}
