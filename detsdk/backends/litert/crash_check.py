@@ -10,7 +10,7 @@ _SECONDS = 120
 _CHILD = """
 import json, sys
 import numpy
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 data = sys.stdin.buffer.read()
 try:
     model = Interpreter(model_content=data, num_threads=1)
@@ -23,6 +23,8 @@ try:
         model.invoke()
         [model.get_tensor(output["index"]) for output in model.get_output_details()]
     del model
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    Interpreter(model_content=data, experimental_op_resolver_type=plain).allocate_tensors()
 except Exception:
     pass
 """

@@ -4,17 +4,22 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from detsdk.arrays import Array
 from detsdk.backends.quiet import native_stderr_captured
 from detsdk.errors import InferenceError
 from detsdk.extras import require
+from detsdk.formats.flatbuffer import DAMAGE
 from detsdk.formats.litert.joins import with_joins_by_rows
 
 litert = require("ai_edge_litert", "litert")
-Interpreter = require("ai_edge_litert.interpreter", "litert").Interpreter
+_interpreters = require("ai_edge_litert.interpreter", "litert")
+Interpreter, _NO_DELEGATE = (
+    _interpreters.Interpreter,
+    _interpreters.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+)
 
 USUAL_SHAPES = 2
 """How many shapes of input are always kept ready: landscape and portrait."""
@@ -48,11 +53,19 @@ class _SizedInterpreter:
         return self.interpreter.get_tensor(int(index))
 
 
+def tensor_shapes(data: bytes, shape: tuple[int, ...]) -> dict[int, tuple[int, ...]]:
+    """Work out every tensor's shape for an input of `shape`, without the delegate, which keeps them to itself."""
+    plain = Interpreter(model_content=data, experimental_op_resolver_type=_NO_DELEGATE)
+    plain.resize_tensor_input(plain.get_input_details()[0]["index"], shape)
+    plain.allocate_tensors()
+    return {tensor["index"]: tuple(tensor["shape"].tolist()) for tensor in plain.get_tensor_details()}
+
+
 class InterpreterPool:
     """Runs one model for any number of threads and shapes, reusing the interpreters that are idle."""
 
     def __init__(
-        self, data: bytes, threads: int, takes_pairs: bool = False, joins_rows: bool = False
+        self, data: bytes, threads: int, takes_pairs: bool = False, *, joins_rows: bool = False
     ) -> None:
         """Set `takes_pairs` for a model from `with_paired_pixels`. Callers still give it plain pixels.
 
@@ -89,24 +102,31 @@ class InterpreterPool:
         return results
 
     def _take(self, shape: tuple[int, ...]) -> _SizedInterpreter:
-        """Take the idle interpreter that last ran this shape. Failing that, resize a new one or the least used."""
+        """Take the idle interpreter that last ran this shape. Failing that, make one or resize another."""
         with self._lock:
             self._runs[shape] += 1
             for ready in self._idle:
                 if ready.shape == shape:
                     self._idle.remove(ready)
                     return ready
-            spare = None
-            if not self._has_room_for(shape):
-                self._idle.remove(spare := min(self._idle, key=lambda idle: self._runs[idle.shape]))
-        if self._joins_rows and len(self._runs) == 1:
-            ready = _SizedInterpreter(
-                with_joins_by_rows(self.data, shape[2]), self.threads, is_resizable=False
-            )
-        else:
-            ready = spare if spare and spare.is_resizable else _SizedInterpreter(self.data, self.threads)
+            is_only_shape = len(self._runs) == 1
+            spare = None if self._has_room_for(shape) else self._take_spare(shape)
+        if self._joins_rows and is_only_shape:
+            with suppress(RuntimeError, *DAMAGE):  # the file as it is will then run, or name its fault
+                joined = with_joins_by_rows(self.data, tensor_shapes(self.data, shape))
+                ready = _SizedInterpreter(joined, self.threads, is_resizable=False)
+                ready.resize(shape)
+                return ready
+        ready = spare if spare and spare.is_resizable else _SizedInterpreter(self.data, self.threads)
         ready.resize(shape)
         return ready
+
+    def _take_spare(self, shape: tuple[int, ...]) -> _SizedInterpreter:
+        """Free an interpreter for `shape`. Rare shapes take turns at one, and a frequent one ousts the longest idle."""
+        is_rare = self._runs[shape] < _RUNS_FOR_AN_INTERPRETER
+        spare = min(self._idle, key=lambda idle: self._runs[idle.shape]) if is_rare else self._idle[0]
+        self._idle.remove(spare)
+        return spare
 
     def _has_room_for(self, shape: tuple[int, ...]) -> bool:
         """True if `shape` may have an interpreter of its own. Beyond the usual ones, it must keep coming."""

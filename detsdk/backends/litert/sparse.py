@@ -38,7 +38,9 @@ def open_sparse(
 
     quantisation = {str(output.index): Quantisation(output.scale, output.zero) for output in model.outputs}
     heads = SparseHeads(plan, open_branch, quantisation)
-    trunk = InterpreterPool(cut(whole.data, plan.trunk), whole.threads, whole.takes_pairs, model.is_ours)
+    trunk = InterpreterPool(
+        cut(whole.data, plan.trunk), whole.threads, whole.takes_pairs, joins_rows=model.is_ours
+    )
     # Each fetch is a copy, so only the levels that have cells fetch their feature maps.
     return lambda image, cutoff: trunk.run_and_read(image, lambda fetch: heads.cells(fetch, cutoff))
 

@@ -41,18 +41,20 @@ def with_paired_pixels(model: LitertModel) -> bytes | None:
     ):
         return None
     flat, taps = Flatbuffer(bytearray(model.data)), window.kernel[1]
-    pairs = {operator.inputs[0]: width // 2 for operator in path}
+    new_widths = {operator.inputs[0]: width // 2 for operator in path}
     pads = [operator for operator in before if operator.code == PAD]
-    if window.pads_same and not pads and taps % 4 == 2:
+    pads_whole_pairs = window.pads_same and not pads and taps % 4 == 2  # as SAME does for 2 or 6 taps
+    is_padded_just_before = not window.pads_same and len(pads) == 1 and pads[0] is before[-1]
+    if pads_whole_pairs:
         stored = [operator.inputs[0] for operator in model.operators if operator.outputs == (weights,)]
-        pairs |= dict.fromkeys([weights, *stored], taps // 2)  # float16 weights are widened first
-    elif not window.pads_same and pads and pads == before[-1:] and _can_widen(model, pads[0], weights):
+        new_widths |= dict.fromkeys([weights, *stored], taps // 2)  # float16 weights are dequantised first
+    elif is_padded_just_before and _can_widen(model, pads[0], weights):
         _widen(model, flat, pads[0], weights)
-        pairs |= {weights: 2, stem.inputs[0]: width // 2 + 1}
+        new_widths |= {weights: 2, stem.inputs[0]: width // 2 + 1}
     else:
         return None
-    for tensor, count in pairs.items():
-        flat.numbers(model.tensors[tensor].table, SHAPE, "<i4")[2:] = count, 6
+    for tensor, pairs in new_widths.items():
+        flat.numbers(model.tensors[tensor].table, SHAPE, "<i4")[2:] = pairs, 6
     struct.pack_into("<i", flat.data, flat.slot(flat.child(stem.table, OPTIONS), STRIDE_W), 1)
     return bytes(flat.data)
 

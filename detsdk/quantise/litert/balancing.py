@@ -18,8 +18,9 @@ _FOR_DEPTHWISE, _FOR_DENSE = 0.9, 0.5
 # A gate costs two more passes once its input is amplified. That is paid only where rounding takes this share of
 # the deviation of the next convolution's result, and the gains take much of that away.
 _HARMFUL_NOISE, _WORTHWHILE_CUT = 0.04, 1.3
-# Behind a depthwise reader, that share may be all of one or two channels that are nearly dead, and the passes round
-# the others again. So there the gains must remove this share of the variance, for each value to a pixel of the canvas.
+# A depthwise reader can seem that noisy through one or two channels that are nearly dead, and matter little. So there
+# the passes must also pay for their time, which grows with the map. On a map with as many values as the canvas has
+# pixels, the gains must cut the share of noise in the result's variance by this much.
 _DEPTHWISE_PRICE = 0.006
 _KEEPS_GAINS = ("MAX_POOL_2D", "PAD")
 
