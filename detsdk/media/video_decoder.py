@@ -25,8 +25,8 @@ from detsdk.media.video_pixels import Converter
 from detsdk.media.video_tracks import picture_stream, unread_tracks
 
 _MOST_FAULTS_IN_A_ROW = 1000
-# One thread outruns the model up to this size. More cost processor time, delay, and frames around a damaged spot.
-_MOST_PIXELS_FOR_ONE_THREAD = 1920 * 1088
+# Up to this size, one frame at a time outruns the model. More cost processor time, delay, and frames around damage.
+_MOST_PIXELS_ONE_AT_A_TIME = 1920 * 1088
 _WITHOUT_TIMESTAMPS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 _NEVER_RECORDINGS = ("mpjpeg", "mjpeg", "jpeg_pipe", "hls", "dash")  # a finished playlist states its duration
 
@@ -85,8 +85,11 @@ class VideoDecoder:
         except DetsdkError:
             container.close()
             raise
-        if stream.width * stream.height > _MOST_PIXELS_FOR_ONE_THREAD:
+        if stream.width * stream.height > _MOST_PIXELS_ONE_AT_A_TIME:
             stream.thread_type = "AUTO"
+        elif stream.codec_context.name == "h264":
+            # With PyAV's default of threads for slices, this decoder neither conceals nor marks a damaged frame.
+            stream.thread_count = 1
         # The average counts an AVI's empty slots, and the guess is the fastest part of a variable rate.
         rates = [rate for rate in (stream.average_rate, stream.guessed_rate) if rate and rate <= MOST_FPS]
         fps = float(min(rates, default=USUAL_FPS))

@@ -47,6 +47,19 @@ def test_reading_goes_on_past_damage_and_then_reports_it(tmp_path, astronaut, su
     assert 60 < len(frames) < 100 and (frames[-1][2] == last).all()
 
 
+def test_most_holes_inside_one_h264_frame_are_reported(tmp_path, astronaut):
+    """H.264 has no checksum, so some holes decode as a picture."""
+    path = make_video(tmp_path / "v.mp4", moving_pictures(astronaut, 30, 256))
+    with av.open(str(path)) as container:
+        keyframes = [packet for packet in container.demux() if packet.is_keyframe and packet.size]
+    data, reported = path.read_bytes(), []
+    for packet in keyframes:
+        for start in range(packet.pos + 1000, packet.pos + packet.size - 512, 512):
+            path.write_bytes(data[:start] + bytes(512) + data[start + 512 :])
+            reported.append(isinstance(read(path)[1], DamagedVideoError))
+    assert len(reported) > 20 and np.mean(reported) > 0.8
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".flv"])
 def test_a_file_that_lacks_half_of_its_last_frame_is_truncated(tmp_path, astronaut, suffix):
     path = make_video(tmp_path / f"v{suffix}", moving_pictures(astronaut), **FAST_START)
