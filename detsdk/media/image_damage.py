@@ -1,4 +1,4 @@
-"""Finds damage in the middle of a PNG or a TIFF, which Pillow decodes into wrong pixels without an error."""
+"""Finds damage in the middle of a PNG, a TIFF or an AVIF, which Pillow decodes into wrong pixels without an error."""
 
 import io
 import re
@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from PIL import ExifTags, PngImagePlugin
 
+from detsdk.extras import importing
 from detsdk.media.jpeg import END_OF_IMAGE, decode_jpeg
 
 _MOST_BYTES_A_PIXEL, _MOST_TILE_PADDING = 8, 1 << 24
@@ -43,6 +44,27 @@ def check_tiff(image: Any, stream: IO[bytes]) -> None:
                 raise ValueError("a strip is incomplete")
         if budget <= 0:
             return
+
+
+def check_avif(data: bytes, max_pixels: int, *, with_animation: bool) -> None:
+    """Raise `ValueError` if a tile of AV1 does not end as it must. dav1d looks at that only when FFmpeg asks it to."""
+    with importing("av"):
+        import av
+    try:
+        container = av.open(io.BytesIO(data), "r", metadata_errors="replace")
+    except av.FFmpegError:  # it lacks some rare kinds, such as layered pictures
+        return
+    with container:
+        streams = [stream for stream in container.streams.video if with_animation or stream.frames <= 1]
+        streams = [stream for stream in streams if stream.codec_context and stream.codec.name == "libdav1d"]
+        for stream in streams:
+            stream.codec_context.options = {"strict": "strict", "max_pixels": str(max_pixels)}
+            stream.codec_context.thread_count = 1  # with more, an error in the last frames is lost
+        try:
+            for _ in container.decode(streams) if streams else ():
+                pass
+        except av.FFmpegError as error:
+            raise ValueError("its pixel data does not end where it should") from error
 
 
 def _strips_of(image: Any, stream: IO[bytes]) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ from detsdk.arrays import Array, Size
 from detsdk.errors import ImageError
 from detsdk.extras import importing
 from detsdk.media.bit_depth import to_8_bits
-from detsdk.media.image_damage import check_png, check_tiff
+from detsdk.media.image_damage import check_avif, check_png, check_tiff
 from detsdk.media.jpeg import decode_jpeg, least_decoded_size
 from detsdk.media.libraries import cv2
 from detsdk.media.orientation import Orientation
@@ -88,6 +88,8 @@ class ImageFile:
                 check_tiff(image, self._stream)
             elif self.format == "PNG" and not index:
                 check_png(self._stream)
+            elif self.format == "AVIF" and not index:
+                check_avif(self._contents(), max_pixels, with_animation=index == 0)
             if self.format == "JPEG":
                 pixels = self._decode_jpeg()
             elif _has_deep_colour(image):  # of which Pillow would keep the top byte only

@@ -132,6 +132,7 @@ def test_a_jpeg_has_the_pixels_that_opencv_and_pillow_give(astronaut):
         ("TIFF", "RGB", {"compression": "jpeg"}),
         ("TIFF", "RGB", {"compression": "tiff_adobe_deflate"}),
         ("PNG", "1", {}),
+        ("AVIF", "RGB", {"speed": 10}),
     ],
 )
 def test_a_hole_in_the_middle_is_an_error(astronaut, form, mode, options):
@@ -141,6 +142,17 @@ def test_a_hole_in_the_middle_is_an_error(astronaut, form, mode, options):
         for start in (len(data) // 4, len(data) // 2):
             with pytest.raises(ImageError, match="damaged"):
                 load_image(data[:start] + filling + data[start + 4096 :])
+
+
+def test_a_hole_in_a_later_frame_of_an_avif_spares_its_main_picture(astronaut):
+    first, second = (Image.fromarray(half) for half in (astronaut[:256], astronaut[256:]))
+    data = encoded(first, "AVIF", save_all=True, append_images=[second], speed=10)
+    damaged = data[:-2000] + np.random.default_rng(0).bytes(64) + data[-1936:]
+    assert (load_image(damaged) == load_image(data)).all()
+    with open_image(data) as sound, open_image(damaged) as file:
+        assert len(list(sound)) == 2
+        with pytest.raises(ImageError, match="does not end where it should"):
+            list(file)
 
 
 def test_a_zeroed_sector_is_found_wherever_it_lies(astronaut):
