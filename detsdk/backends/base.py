@@ -136,6 +136,8 @@ class Backend(ABC):
     """Whether its sparse pass can end at tensors inside the graph."""
     _closed = False
     _sparse_runs: tuple[SparseRun, ...] = ()
+    _sparse_requests: tuple[SparseRequest, ...] = ()
+    """What each of those answers, so that runners which share the backend share them too."""
 
     @cached_property
     def computes_in_half(self) -> bool:
@@ -155,10 +157,12 @@ class Backend(ABC):
 
     def sparse(self, request: SparseRequest) -> SparseRun | None:
         """Prepare a pass that computes only the cells that `request` asks for. None if that would be no faster."""
-        if (run := self._open_sparse(request)) is None:
-            return None
-        self._sparse_runs += (run,)  # kept here and not by the caller, so that closing frees it
-        return partial(self._run_sparse, len(self._sparse_runs) - 1)
+        if request not in self._sparse_requests:
+            if (run := self._open_sparse(request)) is None:
+                return None
+            self._sparse_runs += (run,)  # kept here and not by the caller, so that closing frees it
+            self._sparse_requests += (request,)
+        return partial(self._run_sparse, self._sparse_requests.index(request))
 
     def _open_sparse(self, request: SparseRequest) -> SparseRun | None:
         """Open this runtime's sparse pass, which is given only checked tensors. See `backends.sparse`."""
