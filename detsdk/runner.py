@@ -97,10 +97,7 @@ class Runner:
         return self.postprocess(self.forward(tensor, selection.confidence), letterbox, selection)
 
     def preprocess(self, image: ImageLike) -> tuple[Array, Letterbox]:
-        """Letterbox an image into the tensor that `forward` takes. This thread's next call reuses the tensor.
-
-        It need not be what the file takes: a backend may want bytes for floats, or BGR for RGB.
-        """
+        """Letterbox an image into the input tensor, as `detect` does. This thread's next call reuses the tensor."""
         picture = picture_of(image)
         letterbox = self.letterbox(picture.size)
         return self._writer.write(picture.enough_for(letterbox.inner), letterbox), letterbox

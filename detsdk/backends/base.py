@@ -65,7 +65,7 @@ class InputInfo:
     quantised: bool = False
     """Set where its bytes stand for 0 to 1, so that it takes the channel order that its family does."""
     reverses_channels: bool = False
-    """Set where the backend takes them in the other order than its file does, which saves converting BGR."""
+    """Set where the backend reverses the last axis for its runtime. That is free for a reversed view."""
 
     @property
     def channels_last(self) -> bool:
@@ -183,7 +183,9 @@ class Backend(ABC):
             raise InferenceError(f"The model takes the shape {self.input.shape}, not {tensor.shape}.")
         if tensor.dtype.kind != self.input.dtype.kind:
             raise InferenceError(f"The model takes {self.input.dtype}, not {tensor.dtype}.")
-        return np.ascontiguousarray(tensor, self.input.dtype)
+        return np.ascontiguousarray(
+            tensor[..., ::-1] if self.input.reverses_channels else tensor, self.input.dtype
+        )
 
     def scaling_bytes(self, gain: Array, offset: Array) -> "Backend":
         """Hand over to a backend that takes bytes and scales each channel so, if the device is faster at that."""

@@ -52,9 +52,8 @@ def adapted(preprocess: Preprocess, backend: Backend) -> Preprocess:
 
 def tensor_writer(backend: Backend, preprocess: Preprocess) -> TensorWriter:
     """Make the writer of this backend's input tensor."""
-    if backend.input.reverses_channels:
-        preprocess = replace(preprocess, channel_order="bgr" if preprocess.channel_order == "rgb" else "rgb")
-    return TensorWriter(preprocess, backend.input.channels_last, as_bytes=backend.input.dtype == np.uint8)
+    taken = backend.input
+    return TensorWriter(preprocess, taken.channels_last, taken.dtype == np.uint8, taken.reverses_channels)
 
 
 def probe_of(

@@ -24,8 +24,15 @@ class TensorWriter:
     Keeps one tensor per thread, so a stream of equal frames allocates and pads it once.
     """
 
-    def __init__(self, preprocess: Preprocess, channels_last: bool = False, as_bytes: bool = False) -> None:
-        self._preprocess, self._channels_last = preprocess, channels_last
+    def __init__(
+        self,
+        preprocess: Preprocess,
+        channels_last: bool = False,
+        as_bytes: bool = False,
+        keeps_bgr: bool = False,
+    ) -> None:
+        """With `keeps_bgr`, a tensor of RGB bytes is a reversed view of BGR ones, which saves converting them."""
+        self._preprocess, self._channels_last, self._keeps_bgr = preprocess, channels_last, keeps_bgr
         unchanged: tuple[Array, Array] = (
             np.ones(preprocess.channels, np.uint8),
             np.zeros(preprocess.channels, np.uint8),
@@ -37,8 +44,9 @@ class TensorWriter:
         """Return the image as a batch of one, which is valid until this thread's next call."""
         tensor = self._padded(letterbox)
         if tensor.dtype == np.uint8 and self._channels_last and self._preprocess.channels == 3:
-            resize_into(image, tensor[0][letterbox.window], self._preprocess.channel_order == "rgb")
-            return tensor
+            is_rgb = self._preprocess.channel_order == "rgb"
+            resize_into(image, tensor[0][letterbox.window], to_rgb=is_rgb and not self._keeps_bgr)
+            return tensor[..., ::-1] if is_rgb and self._keeps_bgr else tensor
         pixels = letterbox.resize(image)
         planes = [as_grey(pixels)] if self._preprocess.channels == 1 else planes_of(pixels)
         for channel, plane in enumerate(planes[::-1] if self._preprocess.channel_order == "rgb" else planes):

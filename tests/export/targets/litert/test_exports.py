@@ -26,8 +26,7 @@ def path(request, exported, starter, portraits):
 def assert_sparse_is_exact(detector, image, confidences):
     """On stock LiteRT, which runs the file as it is, with no part left out and no pixels paired."""
     tensor, _ = detector.preprocess(image)
-    as_rgb = tensor[..., ::-1] if detector.backend.input.reverses_channels else tensor
-    _, whole = run_stock(detector.path.read_bytes(), as_rgb)
+    _, whole = run_stock(detector.path.read_bytes(), tensor)
     as_loaded = with_delegated_attention(read_litert(detector.path)).data
     assert is_all_delegated(run_stock(as_loaded, tensor)[0])
     counts = []
@@ -55,6 +54,14 @@ def test_it_finds_the_face_on_the_small_canvas(path, starter, face_detector, ast
         path.stat().st_size
         < {"fp32": 1.1, "fp16": 0.6, "int8": 0.45}[detector.spec.precision] * starter.stat().st_size
     )
+
+
+def test_a_tensor_means_the_same_however_it_lies_in_memory(path, astronaut):
+    detector = Detector.from_file(path, threads=1)
+    tensor, _ = detector.preprocess(astronaut[:320, :320])
+    np.testing.assert_allclose(tensor[0] / tensor.max(), astronaut[:320, :320, ::-1] / 255, atol=1e-6)
+    for viewed, copied in zip(detector.forward(tensor), detector.forward(tensor.copy()), strict=True):
+        np.testing.assert_array_equal(viewed, copied)
 
 
 def test_skipping_work_changes_no_value(path, astronaut):
