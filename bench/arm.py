@@ -129,6 +129,9 @@ def main(scratch: Path, corpus: Path, python: str, model: str, pictures: int, on
     for case in (case for case in CASES if only in (None, case[1])):
         replaying = Replaying(workspace.export(model, *case[:2]), case[2])
         print(*case, "this machine", *measure(replaying.detector), sep=" | ", flush=True)
+        if case[2] == "fp16":  # in that arithmetic, `verify` looks at other pictures, which must be noted too
+            replaying.detector.backend.computes_in_half = True
+            measure(replaying.detector)
         replaying.redo_on(python, scratch / "answers.pickle")
         print(*case, "ARM", *measure(replaying.detector), sep=" | ", flush=True)
 
