@@ -1,6 +1,6 @@
 """Small helpers over onnx-ir that rewrites and targets share."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,17 @@ def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
 def is_feature_map(value: ir.Value) -> bool:
     """True for a float32 tensor of four axes."""
     return value.dtype == ir.DataType.FLOAT and value.shape is not None and len(value.shape) == 4
+
+
+def channel_joins(model: ir.Model) -> Iterator[tuple[ir.Node, list[ir.Value], list[int]]]:
+    """Yield each inner concatenation of channels with its parts and their depths, if all of those are known."""
+    for join in list(model.graph):
+        if join.op_type != "Concat" or attribute(join, "axis") != 1 or join.outputs[0].is_graph_output():
+            continue
+        parts = [part for part in join.inputs if part]
+        depths = [depth for part in parts if part.shape and isinstance(depth := part.shape[1], int)]
+        if len(depths) == len(join.inputs):
+            yield join, parts, depths
 
 
 def new_constant(model: ir.Model, array: Array, name: str) -> ir.Value:

@@ -6,18 +6,15 @@ A C2f block convolves the concatenation of x and x + y. With weights A and B tha
 import numpy as np
 import onnx_ir as ir
 
-from detsdk.graph.edit import attribute, constant_input, new_constant, tidy
+from detsdk.graph.edit import attribute, channel_joins, constant_input, new_constant, tidy
 
 
 def fold_shortcuts(model: ir.Model) -> None:
     """Drop each sum that is only concatenated with one of its terms, and then convolved. Needs shapes."""
-    for join in list(model.graph):
-        if join.op_type != "Concat" or attribute(join, "axis") != 1 or join.outputs[0].is_graph_output():
-            continue
-        parts = [part for part in join.inputs if part and part.shape and isinstance(part.shape[1], int)]
-        if len(parts) == len(join.inputs) and all(map(_is_dense_convolution, join.outputs[0].consumers())):
-            for position in range(len(parts)):
-                _fold(model, join, position, [part.shape[1] for part in parts])  # type: ignore[index, misc]
+    for join, _, depths in channel_joins(model):
+        if all(map(_is_dense_convolution, join.outputs[0].consumers())):
+            for position in range(len(depths)):
+                _fold(model, join, position, depths)
     tidy(model)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from detsdk.graph.builder import is_pointwise
-from detsdk.graph.edit import attribute, constant_input, insert, replace_output, tidy
+from detsdk.graph.edit import attribute, channel_joins, constant_input, insert, replace_output, tidy
 
 
 def convolve_before_upsampling(model: ir.Model) -> None:
@@ -15,18 +15,11 @@ def convolve_before_upsampling(model: ir.Model) -> None:
 
     Other concatenations stay, since a sum costs as much as their copy.
     """
-    for join in list(model.graph):
-        if join.op_type != "Concat" or attribute(join, "axis") != 1 or join.outputs[0].is_graph_output():
-            continue
-        parts = [part for part in join.inputs if part and part.shape and isinstance(part.shape[1], int)]
+    for join, parts, depths in channel_joins(model):
         readers = list(join.outputs[0].consumers())
-        if (
-            len(parts) == len(join.inputs)
-            and any(map(_upsampling_of, parts))
-            and all(map(_can_move, readers))
-        ):
+        if any(map(_upsampling_of, parts)) and all(map(_can_move, readers)):
             for conv in readers:
-                _replace_by_sum(model, conv, parts)
+                _replace_by_sum(model, conv, parts, depths)
     tidy(model)
 
 
@@ -47,11 +40,11 @@ def _upsampling_of(part: ir.Value) -> ir.Node | None:
     return node if scales is not None and scales[:2].tolist() == [1, 1] else None
 
 
-def _replace_by_sum(model: ir.Model, conv: ir.Node, parts: list[ir.Value]) -> None:
+def _replace_by_sum(model: ir.Model, conv: ir.Node, parts: list[ir.Value], depths: list[int]) -> None:
     """Replace a convolution of concatenated `parts` by the sum of a convolution of each."""
     weights = constant_input(conv, 1)
     assert weights is not None
-    ends = np.cumsum([part.shape[1] for part in parts])  # type: ignore[index]
+    ends = np.cumsum(depths)
     total = None
     for part, share in zip(parts, np.split(weights, ends[:-1], axis=1), strict=True):
         bias = conv.inputs[2:] if total is None else ()
