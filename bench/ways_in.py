@@ -54,10 +54,8 @@ def _large_jpegs(workspace: Workspace) -> Iterator[Row]:
     whole = {"imread": "`cv2.imread` first", "load_image": "`load_image` first"}
     subjects = [(way, "", sys.executable, f"detsdk:{way}", model, []) for way in ("path", *whole)]
     for path in (workspace.large_jpeg("enlarged"), workspace.large_jpeg("collage")):
-        way, (ours, *theirs) = (
-            f"A 12-megapixel JPEG of {path.stat().st_size / 1e6:.1f} MB, int8",
-            timed(workspace, subjects, path)[1],
-        )
+        way = f"A 12-megapixel JPEG of {path.stat().st_size / 1e6:.1f} MB, int8"
+        _, (ours, *theirs) = timed(workspace, subjects, path)
         for against, other in zip(whole.values(), theirs, strict=True):
             yield _row(way, ours, against, other)
 

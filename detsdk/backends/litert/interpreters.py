@@ -16,10 +16,8 @@ from detsdk.formats.litert.joins import with_joins_by_rows
 
 litert = require("ai_edge_litert", "litert")
 _interpreters = require("ai_edge_litert.interpreter", "litert")
-Interpreter, _NO_DELEGATE = (
-    _interpreters.Interpreter,
-    _interpreters.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-)
+Interpreter = _interpreters.Interpreter
+_NO_DELEGATE = _interpreters.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
 USUAL_SHAPES = 2
 """How many shapes of input are always kept ready: landscape and portrait."""

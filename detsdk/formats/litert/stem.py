@@ -33,12 +33,7 @@ def with_paired_pixels(model: LitertModel) -> bytes | None:
     *before, stem = path
     window, weights, width = model.window_of(stem), stem.inputs[1], model.tensors[path[0].inputs[0]].shape[2]
     is_strided = window.strides[1] == 2 and window.dilations[1] == 1
-    if (
-        not is_strided
-        or width % 2
-        or model.tensors[weights].shape[3] != 3
-        or len(model.readers_of(weights)) > 1
-    ):
+    if not is_strided or width % 2 or len(model.readers_of(weights)) > 1:
         return None
     flat, taps = Flatbuffer(bytearray(model.data)), window.kernel[1]
     new_widths = {operator.inputs[0]: width // 2 for operator in path}
@@ -63,9 +58,9 @@ def with_reversed_channels(model: LitertModel, data: bytes) -> bytes | None:
     """Edit `data`, which is `model` or has its pixels paired, to take BGR for RGB. None unless the stem is int8."""
     if not (path := _path_to_stem(model)):
         return None
-    weights, flat = path[-1].inputs[1], Flatbuffer(bytearray(data))
-    if model.tensors[weights].dtype != "int8" or model.tensors[weights].shape[3] != 3:
+    if model.tensors[weights := path[-1].inputs[1]].dtype != "int8":
         return None
+    flat = Flatbuffer(bytearray(data))
     taps = _values(model, flat, weights).reshape(-1, 3)
     taps[:] = taps[:, ::-1]
     return bytes(flat.data)
@@ -81,9 +76,14 @@ def _path_to_stem(model: LitertModel) -> list[StoredOperator]:
         if operator.inputs[0] != image or len(model.readers_of(image)) > 1:
             return []
         if operator.code not in (QUANTIZE, DEQUANTIZE, PAD):
-            return path if operator.code == CONV_2D and model.tensors[image].shape[3] == 3 else []
+            return path if _convolves_three_channels(model, operator) else []
         (image,) = operator.outputs
     return []
+
+
+def _convolves_three_channels(model: LitertModel, operator: StoredOperator) -> bool:
+    """True for a convolution whose input and kernel both have three channels."""
+    return operator.code == CONV_2D and all(model.tensors[operator.inputs[at]].shape[3] == 3 for at in (0, 1))
 
 
 def _can_widen(model: LitertModel, pad: StoredOperator, weights: int) -> bool:
