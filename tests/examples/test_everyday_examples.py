@@ -13,7 +13,7 @@ from PIL import Image
 
 from detsdk import Detector, count_objects
 from tests.matching import assert_same
-from tests.media.test_image import encoded
+from tests.media.pictures import encoded
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
